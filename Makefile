@@ -9,8 +9,11 @@ BOOK_SOURCES := _config.yml _toc.yml README.md \
 TOOL := PYTHONPATH=tools $(BIN)/python -m book_tools
 REMOTE ?= origin
 PORT ?= 8000
+# PyPI's torch for Linux brings several GB of CUDA libraries. See docs/publishing.md.
+TORCH_INDEX ?=
+INSTALL_TORCH := -m pip install --quiet $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 
-.PHONY: notebooks serve pdf site publish compat compat-colab compat-newest gpu-check
+.PHONY: notebooks serve pdf site publish compat compat-colab compat-newest compat-oldest gpu-check
 .PHONY: book test test-slow test-libraries lint clean
 .DELETE_ON_ERROR:
 
@@ -18,14 +21,12 @@ book: $(SITE)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet $$(grep -E '^torch(==|$$)' requirements.txt)
+	$(BIN)/python $(INSTALL_TORCH) $$(grep -E '^torch(==|$$)' requirements.txt)
 	$(BIN)/python -m pip install --quiet -r requirements.txt
 	touch $@
 
-# From nothing each time: an incremental build passes on its second try, whatever failed.
 $(SITE): $(READY) $(BOOK_SOURCES)
-	rm -rf _build/html _build/.doctrees _build/jupyter_execute
-	$(BIN)/jupyter-book build . -W --keep-going --all
+	$(TOOL).build
 
 # Some tests read the built book.
 test: $(SITE)
@@ -39,7 +40,7 @@ LIBRARIES := _build/libraries
 
 $(LIBRARIES)/.installed: tests/libraries/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(LIBRARIES)
-	$(LIBRARIES)/bin/python -m pip install --quiet $$(grep '^torch==' $<)
+	$(LIBRARIES)/bin/python $(INSTALL_TORCH) $$(grep '^torch==' $<)
 	$(LIBRARIES)/bin/python -m pip install --quiet -r $<
 	touch $@
 
@@ -51,7 +52,7 @@ OTTER := _build/otter
 
 $(OTTER)/.installed: tests/course/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(OTTER)
-	$(OTTER)/bin/python -m pip install --quiet $$(grep '^torch==' $<)
+	$(OTTER)/bin/python $(INSTALL_TORCH) $$(grep '^torch==' $<)
 	$(OTTER)/bin/python -m pip install --quiet -r $<
 	touch $@
 
@@ -81,10 +82,11 @@ site: $(SITE)
 publish: site
 	$(TOOL).push $(REMOTE)
 
-compat: compat-colab compat-newest
+compat: compat-colab compat-newest compat-oldest
 
-compat-colab compat-newest: compat-%: $(READY)
-	$(TOOL).compat $*
+# COMPAT takes flags, such as --only notebooks --chapters index fds.
+compat-colab compat-newest compat-oldest: compat-%: $(READY)
+	$(TOOL).compat $* $(COMPAT)
 
 gpu-check:
 	PYTHONPATH=tools $(PYTHON) -m book_tools.gpu_check
@@ -100,6 +102,7 @@ $(PEERS)/.installed: benchmarks/requirements.txt | $(READY)
 .PHONY: bench
 bench: $(READY) $(PEERS)/.installed
 	PYTHONPATH=$(PEERS) TORCH_CPP_LOG_LEVEL=ERROR $(BIN)/python benchmarks/fixes.py $(BENCH)
+	$(BIN)/python benchmarks/calls.py
 	$(if $(wildcard benchmarks/tracer.py),$(BIN)/python benchmarks/tracer.py)
 
 clean:

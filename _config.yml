@@ -6,7 +6,7 @@ exclude_patterns: [".*", "**/.*", _build, notebooks, dist, docs, src, tests, too
 
 execute:
   execute_notebooks: force # the cache would miss changes under src/
-  timeout: 300
+  timeout: 1200 # only to end a hang: a busy machine is many times slower
   stderr_output: error # a warning in a cell fails the build
 
 html:
@@ -24,12 +24,17 @@ sphinx:
     add_module_names: false
     autodoc_member_order: bysource
     autodoc_typehints: none
-    napoleon_use_ivar: true
+    autodoc_inherit_docstrings: false
+    # One list for each, in the docstring's words. Sphinx's own fields add our private types.
+    napoleon_use_param: false
+    napoleon_custom_sections: [[Attributes, params_style]]
     html_title: Autograd Lab
     html_favicon: _assets/icon.svg
     html_static_path: [_assets]
     html_css_files: [book.css]
-    html_js_files: [book.js]
+    html_js_files: [book.js, figures.js, narrow.js, predictions.js]
+    # Not a solution or printed source, which does not run alone.
+    copybutton_selector: "div.highlight pre:not(.exercise .dropdown *, .tag_source .cell_output *)"
     html_context: {default_mode: auto} # unset, the theme logs an error
     html_copy_source: false
     html_use_index: false
@@ -43,7 +48,7 @@ sphinx:
       use_fullscreen_button: false
     nb_execution_raise_on_error: true
     nb_merge_streams: true
-    # A timeline is both a widget and self-contained HTML. The widget would need a CDN.
+    # A live ipywidget would need a CDN. A timeline displays as self-contained HTML.
     nb_ipywidgets_js: {}
     nb_mime_priority_overrides:
       - ["*", application/vnd.jupyter.widget-view+json, null]

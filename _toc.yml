@@ -35,6 +35,7 @@ parts:
       - file: chapters/operations
       - file: chapters/running
         title: Running the tracer
+      - file: chapters/fix
       - file: chapters/limits
       - file: chapters/api
       - file: chapters/glossary

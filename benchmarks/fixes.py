@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -63,19 +64,23 @@ GROWTHS = [
 Timer = Callable[[dict[str, cases.Program]], dict[str, float]]
 
 
-def against_peer(match: Match, device: str, timer: Timer) -> list[str]:
+def against_peer(match: Match, device: str, timer: Timer, misses: list[str]) -> list[str]:
     pair = build(match.make, match.size, device)
     ours, peer = timer(pair._asdict()).values()
     memory = peak_bytes(pair.ours, device) / peak_bytes(pair.peer, device)
+    name = f"{match.ours}, {match.work.format(match.size)}"
+    if peer / ours < match.target:
+        misses.append(f"{name}: {peer / ours:.2f}× as fast, and the target is {match.target}×")
+    if memory > MEMORY_LIMIT:
+        misses.append(f"{name}: {memory:.2f}× the memory, and the limit is {MEMORY_LIMIT}×")
     return [
         match.ours,
         match.peer,
         match.work.format(f"{match.size:,}"),
         f"{1000 * ours:.1f}",
         f"{1000 * peer:.1f}",
-        f"{peer / ours:.2f}×" + ("" if peer / ours >= match.target else " (missed)"),
-        f"{match.target}×",
-        f"{memory:.2f}×" + ("" if memory <= MEMORY_LIMIT else " (missed)"),
+        f"{peer / ours:.2f}×",
+        f"{memory:.2f}×",
     ]
 
 
@@ -135,8 +140,8 @@ def hardware(device: str, threads: int) -> str:
         return f"{torch.cuda.get_device_name()}, wall time"
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    clock = "one thread, CPU time" if threads == 1 else f"{threads} threads, wall time"
-    return f"{model[1] if model else platform.machine()}, {clock}"
+    clock = "CPU time" if threads == 1 and sys.platform != "win32" else "wall time"
+    return f"{model[1] if model else platform.machine()}, {threads} thread(s), {clock}"
 
 
 def print_table(columns: str, rows: Iterable[list[str]]) -> None:
@@ -168,10 +173,13 @@ def main() -> None:
     for device in [args.device] if args.device else devices:
         versions = f"torch {torch.__version__}, Python {platform.python_version()}"
         print(f"\n{hardware(device, args.threads)}, {versions}")
+        misses: list[str] = []
         print_table(
-            "Ours | Peer | Work | Ours, ms | Peer, ms | Speed-up | Target | Peak memory",
-            (against_peer(match, device, timer) for match in matches),
+            "Ours | Peer | Work | Ours, ms | Peer, ms | Speed-up | Peak memory",
+            (against_peer(match, device, timer, misses) for match in matches),
         )
+        if misses:
+            print("\nShort of the target:", *misses, sep="\n  ")
         if not args.no_growth:
             brief = partial(timer, rounds=3, seconds=args.seconds / 3)
             print_table(

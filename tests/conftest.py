@@ -1,7 +1,9 @@
+import os
 import re
 
 import pytest
 import torch
+from older_stacks import reason_to_skip
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -16,6 +18,18 @@ def device(request):
     return torch.device(request.param)
 
 
+def pytest_configure():
+    # Threads that wait for each other crawl on a busy machine. Subprocesses inherit the variables.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := reason_to_skip(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--skip-missing-libraries",
@@ -28,7 +42,7 @@ def _skip_if_missing(report, config, location):
     """Turn a failure to import someone else's library into a skip."""
     if report.failed and config.getoption("--skip-missing-libraries"):
         missing = re.search(
-            r"No module named '(?!autograd_lab)[\w.]+'|neither pygraphviz", report.longreprtext
+            r"No module named '(?!autograd_lab)[\w.]+'|pygraphviz (nor|failed)", report.longreprtext
         )
         if missing:
             report.outcome, report.longrepr = "skipped", (location, 0, missing[0])

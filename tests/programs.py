@@ -1,6 +1,6 @@
 """Small programs that several test files trace."""
 
-from importlib.util import find_spec
+from functools import cache
 
 import torch
 from torch import nn
@@ -24,11 +24,15 @@ def traced(program, *args, raises):
     return t
 
 
+@cache
+def _can_draw():
+    return draw(torch.ones(1, requires_grad=True).exp())._repr_svg_() is not None
+
+
 def assert_pictured(t):
-    """Check that a trace can be stepped through and, where the extra is installed, drawn."""
+    """Check that a trace can be stepped through, and drawn or, with no Graphviz, tabulated."""
     assert "agl-frame" in timeline(t)._repr_html_()
-    if find_spec("torchviz"):
-        assert "<svg" in draw(t)._repr_html_()
+    assert ("<svg" if _can_draw() else "<table") in draw(t)._repr_html_()
 
 
 def chart_loss(device="cpu"):

@@ -10,6 +10,8 @@ from pathlib import Path
 from myst_nb.core.read import read_myst_markdown_notebook
 from nbclient import NotebookClient
 
+from book_tools.execute import PATIENCE
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -18,7 +20,7 @@ def main() -> int:
     args = parser.parse_args()
     notebook = read_myst_markdown_notebook(args.chapter.read_text(encoding="utf-8"))
     start = time.perf_counter()
-    NotebookClient(notebook, allow_errors=True, timeout=600).execute()
+    NotebookClient(notebook, allow_errors=True, timeout=1200, **PATIENCE).execute()
     failures = 0
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for number, cell in enumerate(cells, 1):

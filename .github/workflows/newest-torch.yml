@@ -12,9 +12,11 @@ jobs:
   book:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    env:
+      TORCH_INDEX: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - name: Build the book and run the tests, with torch unpinned

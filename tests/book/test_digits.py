@@ -58,7 +58,7 @@ def test_each_row_of_digits_is_shown(names, shown, device):
     digits.show_digits({name: torch.rand(20, 64, device=device) for name in names}, alt="Digits")
     (bundle,) = shown
     assert bundle["text/plain"] == "Digits"
-    assert bundle["text/html"].count("<image") == len(names)
+    assert bundle["text/html"].count("<image") == 2 * len(names)  # wide, and for a phone
 
 
 def test_the_plot_names_each_method_and_level(shown):

@@ -32,6 +32,10 @@ def test_every_entry_has_a_row_of_its_own(found):
         ("x.expand(2, 4, 4)", (), "safe", "refused", "view"),
         ("x.chunk(2)", (), "refused", "refused", "view"),
         ("x.contiguous()", (), "safe", "safe", "same"),
+        ("nn.Flatten()(x)", (), "safe", "safe", "view"),
+        ("x.float()", (), "safe", "safe", "same"),
+        ("x.detach()", (), "raises", "raises", "alias"),
+        ("x.data", (), "raises", "wrong", "alias"),
         ("x.relu_()", ("output",), "raises", "raises", "same"),
         ("nn.Linear(4, 4)(x)", ("input", "weight"), "raises", "safe", "new"),
         ("nn.Embedding(4, 4)(x)", ("input",), "raises", "safe", "new"),
@@ -47,9 +51,14 @@ def test_known_rows(device, code, saves, on_input, on_output, result):
 def test_what_is_saved_is_what_may_not_be_overwritten(found):
     """The two columns come from separate experiments."""
     for row in found.rows.values():
-        if row.result == "new":
+        if row.result == "new" and row.family != "outside the graph":
             assert ("input" in row.saves) == (row.input != "safe"), row
             assert ("output" in row.saves) == (row.output != "safe"), row
+
+
+def test_a_write_to_an_array_is_silent_and_one_to_a_clone_is_safe(found):
+    assert found.rows["x.detach().cpu().numpy()"].output == "wrong"
+    assert found.rows["x.detach().clone()"].output == "safe"
 
 
 def test_a_write_that_the_check_misses_is_called_wrong():

@@ -1,5 +1,6 @@
 import json
 import random
+import sys
 from collections import Counter
 from dataclasses import astuple
 
@@ -127,3 +128,12 @@ def test_the_page_is_light_and_lays_out_few_graphs(game, monkeypatch):
     monkeypatch.setattr(graphs, "Drawing", lambda *args: drawn.append(args) or drawing(*args))
     assert len(page(game.cases).encode()) < 600_000
     assert len(drawn) < 60
+
+
+def test_with_no_graphviz_the_game_tells_each_graph_in_words(game, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setenv("PATH", "")
+    html = page(game.cases)
+    assert "<svg" not in html
+    assert "<p>The graph: " in html
+    assert "install pygraphviz" in html

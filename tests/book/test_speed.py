@@ -1,5 +1,6 @@
 import itertools
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -16,12 +17,40 @@ def test_programs_take_turns_and_get_their_median(monkeypatch):
         now[0] += next(costs[name])
         return [torch.ones(2)]
 
-    monkeypatch.setattr(speed.time, "process_time", lambda: now[0])
-    threads = torch.get_num_threads()
-    times = speed.race({"a": lambda: program("a"), "b": lambda: program("b")}, rounds=3)
+    monkeypatch.setattr(speed, "_clock", lambda *_: lambda: now[0])
+    with speed._threads(2):
+        times = speed.race({"a": lambda: program("a"), "b": lambda: program("b")}, rounds=3)
+        assert torch.get_num_threads() == 2
     assert times == {"a": 2, "b": 7}
     assert calls == [("a", 1), ("b", 1)] * 4
-    assert torch.get_num_threads() == threads
+
+
+def test_a_program_far_shorter_than_a_tick_of_the_clock_is_measured(monkeypatch):
+    now, tick = [0], 0.0156
+
+    def program():
+        now[0] += 1e-4
+        return [torch.ones(2)]
+
+    monkeypatch.setattr(speed, "_clock", lambda *_: lambda: now[0] // tick * tick)
+    assert speed.race({"short": program})["short"] == pytest.approx(1e-4, rel=0.3)
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_the_clock_counts_work_that_a_gpu_has_queued(monkeypatch, kind):
+    now, queued = [0], [0]
+
+    def program():
+        queued[0] += 3
+        return []
+
+    def synchronize(*device):
+        now[0], queued[0] = now[0] + queued[0], 0
+
+    monkeypatch.setattr(speed, "_agreed_device", lambda _: torch.device(kind))
+    monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(getattr(torch, kind), "synchronize", synchronize)
+    assert speed.race({"queue": program}) == {"queue": 3}
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ from urllib.parse import unquote
 import pytest
 from course.classroom import expected_row, write_class
 
-from autograd_lab import _address
-from autograd_lab._cli import main
 from autograd_lab._course import CourseError
 from autograd_lab._course.assignment import Assignment
+from autograd_lab._entry.cli import main
 
 FORMAT_1 = {
     "format": 1,
@@ -48,7 +47,7 @@ def test_only_the_solutions_notebook_holds_solutions(homework):
     ],
 )
 def test_the_install_cells_address(tmp_path, monkeypatch, flags, address):
-    monkeypatch.setattr(_address, "WHEEL", "https://example.org/built-in.whl")
+    monkeypatch.setattr("autograd_lab._support.address.WHEEL", "https://example.org/built-in.whl")
     main(["assign", "chart-1", f"--out={tmp_path}", *flags])
     assert f'WHEEL = "{address}' in text_of(tmp_path / "student.ipynb")
 
@@ -71,15 +70,17 @@ def test_bad_arguments_are_named_and_write_nothing(homework, tmp_path, refused):
     assert "then the submissions" in refused("grade", tmp_path, homework, out)
     assert "more than 0" in refused("grade", homework, homework, "--timeout=0", out)
     if not find_spec("otter"):
-        assert '".[gradescope]"' in refused("assign", "chart-1", "--gradescope", out)
+        assert 'pip install "otter-grader' in refused("assign", "chart-1", "--gradescope", out)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_format_1_opens_for_ever(tmp_path):
-    (tmp_path / "assignment.json").write_text(json.dumps(FORMAT_1), encoding="utf-8-sig")
+@pytest.mark.parametrize(("encoding", "seed"), [("utf-8-sig", 7), ("utf-16", 7.0)])
+def test_format_1_opens_for_ever(tmp_path, encoding, seed):
+    text = json.dumps(FORMAT_1 | {"seed": seed})
+    (tmp_path / "assignment.json").write_text(text, encoding=encoding)
     assignment = Assignment.load(tmp_path)
     assert list(assignment.points.items()) == [("chart-3", 2), ("chart-1", 0.5)]
-    assert [each.seed for each in assignment.exercises] == [7, 7]
+    assert [repr(each.seed) for each in assignment.exercises] == ["7", "7"]
 
 
 @pytest.mark.parametrize(

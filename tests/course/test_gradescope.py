@@ -4,7 +4,9 @@ import csv
 import json
 import subprocess
 import sys
+import time
 import zipfile
+from contextlib import suppress
 
 import pytest
 from course.classroom import FAULTS, Paper
@@ -51,3 +53,36 @@ def test_the_zip_brings_a_wheel_that_installs(folder, tmp_path):
     python("-m", "pip", "install", "--no-index", "--no-compile", "--target", tmp_path, wheel)
     where = python("-c", "import autograd_lab._course as c; print(c.__file__)", cwd=tmp_path)
     assert where.startswith(str(tmp_path))
+
+
+def test_the_zip_installs_torch_for_the_cpu_and_all_that_we_import(folder):
+    import torch
+    import yaml
+
+    with zipfile.ZipFile(folder / "autograder.zip") as archive:
+        needs = yaml.safe_load(archive.read("environment.yml"))["dependencies"][-1]["pip"]
+    assert f"torch=={torch.__version__.partition('+')[0]}+cpu" in needs
+    assert "--extra-index-url https://download.pytorch.org/whl/cpu" in needs
+    assert {"executing", "wrapt"} < set(needs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="measures as Linux does")
+def test_a_leak_is_stopped_within_gradescopes_768_mb(folder, tmp_path):
+    import psutil
+
+    paper = Paper(folder)
+    leak = "import time\nkept = []\nwhile True: kept.append(b'x' * (8 << 20)); time.sleep(0.05)"
+    paper.inside(leak, lose="out of memory")
+    (tmp_path / "ann.ipynb").write_bytes(paper.data)
+    command = [sys.executable, "-m", "otter", "run", "-a", folder / "autograder.zip", "ann.ipynb"]
+    peak, run = 0, psutil.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    while run.poll() is None:
+        with suppress(psutil.Error):
+            parent, *children = [p.memory_full_info() for p in [run, *run.children(True)]]
+            peak = max(peak, parent.rss + sum(each.uss for each in children))
+        time.sleep(0.05)
+    print(f"The peak was {peak >> 20} MB.")
+    assert 400 < peak >> 20 < 768
+    tests = json.loads((tmp_path / "results.json").read_text())["tests"]
+    assert [each["score"] for each in tests] == paper.earned
+    assert any("out of memory" in each["output"] for each in tests)

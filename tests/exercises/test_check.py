@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import namedtuple
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,12 @@ def overwriting(layer, x):
 def test_a_right_answer_passes_and_says_so(capsys, device):
     assert check("chart-3", recur, device=device)
     assert capsys.readouterr().out.startswith("chart-3: passed\n")
+
+
+def test_a_namedtuple_passes_for_a_tuple():
+    task = find("tree-lstm-5").task
+    state, solution = namedtuple("State", "h c"), task.load(task.solution)
+    assert check("tree-lstm-5", lambda *inputs: state(*solution(*inputs)))
 
 
 def test_a_detach_that_keeps_the_gradient_passes():
@@ -102,7 +109,11 @@ def test_a_function_made_by_exec_is_judged_too():
     [
         ("chart-1", ["Correct ", "raises", "correct", "silently wrong"], "passed", None),
         ("chart-1", ["correct"] * 4, "failed", "mistaken"),
-        ("chart-1", ["correct", ..., ..., ...], "failed", "malformed"),
+        ("chart-1", ["correct", ..., ..., ...], "unanswered", None),
+        ("chart-1", {"a": "wrong", "b": "", "c": "...", "d": None}, "unanswered", None),
+        ("chart-1", {"a": "correct"}, "unanswered", None),
+        ("chart-1", {"e": "correct"}, "failed", "malformed"),
+        ("chart-2", {"saved": 7, "wrote": ...}, "unanswered", None),
         ("chart-1", ["right"] * 4, "failed", "malformed"),
         ("chart-1", "raises", "failed", "malformed"),
         ("chart-1", torch.ones(4), "failed", "malformed"),
@@ -212,5 +223,5 @@ def test_the_example_in_the_docs_works():
 
 def test_a_pass_says_so_if_the_tracer_could_not_look(monkeypatch):
     assert "could not be traced" not in check("chart-3", recur).message
-    monkeypatch.setattr("autograd_lab._trace.missing_names", lambda: ["torch.gone"])
+    monkeypatch.setattr("autograd_lab._api.trace.missing_names", lambda: ["torch.gone"])
     assert "could not be traced" in check("chart-3", recur).message

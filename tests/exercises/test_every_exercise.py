@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 import torch
 
+from autograd_lab._check.compare import parts
 from autograd_lab.exercises._catalogue import chapters, entries, find, select
 from autograd_lab.exercises._cells import student_cells
 from autograd_lab.exercises._coded import Coded
@@ -101,6 +102,18 @@ def test_silencing_the_starter_fails(name, trick):
         assert "gradients" not in result.message
     else:
         assert result.status == "failed", result
+
+
+@in_the_book(lambda each: not each.is_question)
+def test_no_tensor_argument_can_be_hard_coded(name):
+    """Each is random in some trial, or an answer could ignore it and copy what it is shown."""
+    task, random = find(name).task, {}
+    for inputs in task.inputs:
+        first, second = (parts(task._arguments(inputs, seed), "") for seed in (0, 1))
+        for (place, one), (_, other) in zip(first, second, strict=True):
+            if isinstance(one, torch.Tensor):
+                random[place] = random.get(place) or not torch.equal(one, other)
+    assert [place for place in random if not random[place]] == []
 
 
 @variants(Predict)

@@ -7,16 +7,31 @@ import random
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import gaussian_filter1d
 
-from autograd_lab import trace
+import autograd_lab
 from autograd_lab.fixed import FDS
 
 DIM = 3
 
+# Random settings leave many labels outside the buckets.
+pytestmark = pytest.mark.filterwarnings("ignore:FDS got labels")
+
 
 def close(actual, expected):
     torch.testing.assert_close(actual.cpu(), expected, rtol=1e-9, atol=1e-9)
+
+
+def filtered_impulse(ks, sigma):
+    radius = int(4 * sigma + 0.5)
+    bell = np.exp(-((np.arange(-radius, radius + 1) / sigma) ** 2) / 2)
+    return np.convolve(np.pad(np.eye(ks)[ks // 2], radius, "symmetric"), bell / bell.sum(), "valid")
+
+
+def test_the_reference_window_is_scipys_as_in_the_original():
+    gaussian_filter1d = pytest.importorskip("scipy.ndimage").gaussian_filter1d
+    for ks, sigma in (1, 2), (3, 4), (5, 2), (9, 0.1), (9, 1.3):
+        expected = gaussian_filter1d(np.eye(ks)[ks // 2], sigma)
+        assert filtered_impulse(ks, sigma) == pytest.approx(expected, abs=1e-12)
 
 
 class Reference:
@@ -25,7 +40,7 @@ class Reference:
         self.momentum, self.edges, self.clip, self.fill = momentum, edges, clip, fill
         self.offsets = range(-(ks // 2), ks // 2 + 1)
         weights = {
-            "gaussian": gaussian_filter1d(np.eye(ks)[ks // 2], sigma),
+            "gaussian": filtered_impulse(ks, sigma),
             "triang": [1 - abs(i) / (ks // 2 + 1) for i in self.offsets],
             "laplace": [math.exp(-abs(i) / sigma) for i in self.offsets],
         }[kernel]
@@ -155,7 +170,7 @@ def test_updates_between_forward_and_backward_change_no_gradient(device):
 def test_the_tracer_finds_nothing(device):
     fds = fitted(device, fill_empty=True)
     x, labels = (t.to(device) for t in batch())
-    with trace() as t:
+    with autograd_lab.trace() as t:
         features = x.requires_grad_().relu()
         loss = fds(features, labels, 1).square().sum()
         fds.update_running_stats(features, labels, 1)

@@ -5,6 +5,7 @@ import math
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,112 @@ def test_labels_of_any_dtype_on_the_cpu(dtype, edges, device):
     same(fds(features, labels.to("cpu", dtype), 1), fds(features, labels, 1))
 
 
+def warnings_of(fds, labels, method="smooth"):
+    """The messages from three batches with these labels."""
+    features = torch.randn(len(labels), 2, *labels.shape[2:], device=labels.device)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            getattr(fds, method)(features, labels, 1)
+    return [str(each.message) for each in caught]
+
+
+DEPTHS = torch.linspace(0.7, 9.99, 2 * 80 * 60).view(2, 1, 80, 60)
+SCORES = torch.tensor([0, 1.2, 2.5, 3.8, 4, 5])
+
+
+@pytest.mark.parametrize("method", ["smooth", "update_running_stats"])
+@pytest.mark.parametrize(
+    ("options", "labels", "used"),
+    [
+        ({"bucket_num": 100, "bucket_start": 7}, DEPTHS, "3 of its 93"),
+        ({"bucket_num": 50}, SCORES, "6 of its 50"),
+        ({}, torch.linspace(-1, 1, 9), "2 of its 100"),
+        ({}, torch.tensor([50, 200, 3000, 40_000]), "2 of its 100"),
+        ({"edges": range(11)}, DEPTHS * 1000, "1 of its 10"),
+    ],
+    ids=["nyud2", "sts-b", "standardised", "prices", "millimetres"],
+)
+def test_labels_on_another_scale_warn_once(options, labels, used, method, device):
+    (message,) = warnings_of(FDS(2, **options, device=device), labels.to(device), method)
+    assert f"fall into {used} buckets" in message
+    assert 'FDS.preset("nyud2", ...)' in message
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("nyud2", DEPTHS),
+        ("sts-b", SCORES),
+        ("imdb-wiki", torch.tensor([0.5, 23.5, 31, 64, 186])),
+        ("imdb-wiki", torch.arange(6.0)),
+        ("agedb", torch.tensor([1, 20, 35, 101])),
+        ("agedb", torch.tensor([0.5])),
+    ],
+)
+def test_labels_that_fit_are_quiet(name, labels):
+    assert warnings_of(FDS.preset(name, 2), labels) == []
+
+
+def test_the_first_batch_may_come_under_torch_func():
+    fds, features = FDS(2, bucket_num=50), torch.randn(3, 6, 2)
+    slope = torch.func.grad(lambda *batch: fds(*batch, 1).square().sum())
+    with pytest.warns(UserWarning, match="6 of its 50"):
+        same(torch.func.vmap(slope)(features, SCORES.expand(3, 6)), 2 * features)
+
+
+def test_replicas_share_the_one_warning():
+    fds = FDS(2, bucket_start=7)
+    counts = [len(warnings_of(fds._replicate_for_data_parallel(), DEPTHS)) for _ in range(2)]
+    assert counts == [1, 0]
+
+
+def test_a_state_dict_warns_of_samples_that_it_leaves_out():
+    model = nn.Sequential(FDS(3, 6))
+    model[0].accumulate(*batch())
+    with pytest.warns(UserWarning, match="leaves out the samples .* Call commit"):
+        assert list(model.state_dict()) == list(nn.Sequential(FDS(3, 6)).state_dict())
+    model[0].commit(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert model.state_dict()["0.num_samples_tracked"].sum() == 48
+
+
+@pytest.mark.parametrize("spread", [400, 1e-4])
+@pytest.mark.parametrize("route", ["dtype", "half first", "half last", "load", "assign"])
+def test_float16_holds_variances_beyond_its_range(spread, route, device):
+    features, labels = batch(device)
+    features = (features * spread).half()
+    wide = FDS(3, 6, device=device, dtype=torch.float64)
+    fds = FDS(3, 6, device=device, dtype=torch.float16 if route == "dtype" else None)
+    if route in ("half first", "load"):
+        fds.half()
+    if route == "assign":
+        fds.load_state_dict({k: v.half() for k, v in fds.state_dict().items()}, assign=True)
+    for module in wide, fds:
+        module.update_running_stats(features, labels, 0)
+        module.update_last_epoch_stats(1)
+    if route == "load":
+        fds.load_state_dict(wide.state_dict())
+    actual, expected = fds.half()(features, labels, 1), wide(features.double(), labels, 1)
+    assert actual.dtype == torch.float16
+    assert (actual - expected).norm() < 2e-3 * expected.norm()
+
+
+def test_a_mean_beyond_float16_is_refused():
+    features, labels = batch()
+    with pytest.raises(ValueError, match="statistics overflow"):
+        FDS(3, 6).half().accumulate(features + 1e5, labels)
+
+
+def test_integer_labels_meet_the_edges_exactly(device):
+    big = 2**24  # float32 cannot tell the next integer from this
+    fds = FDS(1, edges=[-math.inf, -1e30, -1.5, 2, big + 0.5, 1e30, math.inf], device=device)
+    labels = torch.tensor([-2, -1, 1, 2, 3, big, big + 1], device=device)
+    fds.update_running_stats(torch.ones(7, 1, device=device), labels, 0)
+    assert fds.num_samples_tracked.tolist() == [0, 1, 2, 3, 1, 0]
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -141,6 +248,15 @@ def test_narrow_dtypes_keep_their_dtype_and_exact_counts(dtype, device):
     torch.testing.assert_close(fds(features, labels, 2), expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.fixture
+def _deterministic():
+    """Otherwise a GPU adds up a bucket's samples in any order."""
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("_deterministic")
 def test_autocast_changes_nothing(device):
     def run():
         torch.manual_seed(1)

@@ -2,10 +2,10 @@ import math
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
-from autograd_lab import trace
+import autograd_lab
 from autograd_lab.fixed import best_tree, inside, span_marginals
 
 EXACT = {"rtol": 1e-9, "atol": 1e-9}
@@ -113,8 +113,54 @@ def test_without_gradients(device, mode):
         assert not span_marginals(scores).requires_grad
 
 
+@pytest.mark.parametrize("length", [1, 2, 4])
+@pytest.mark.parametrize("where", ["everywhere", "a word", "the sentence"])
+def test_a_nan_score_shows_in_its_own_sentence(where, length):
+    scores, lengths = random_scores("cpu", 2), [length, 5]
+    total, marginals, _ = everything(scores, lengths)
+    span = {"everywhere": (...,), "a word": (0, 0), "the sentence": (0, length - 1)}[where]
+    scores[0][span] = total[0] = math.nan
+    marginals[0][marginals[0] > 0] = math.nan
+    assert_close(inside(scores, lengths), total, equal_nan=True)
+    assert_close(span_marginals(scores, lengths), marginals, equal_nan=True)
+    with pytest.raises(ValueError, match="scores contain NaN"):
+        best_tree(scores, lengths)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")  # inside forward mode
+def test_every_way_to_differentiate_marginals_gives_finite_differences(device):
+    scores, step = random_scores(device, 2, 4), random_scores(device, 2, 4)
+    scores[0, 0, 1] = -math.inf
+
+    def marginals(x):
+        return span_marginals(x, [4, 3])
+
+    expected = (marginals(scores + 1e-6 * step) - marginals(scores - 1e-6 * step)) / 2e-6
+    with forward_ad.dual_level():
+        dual = forward_ad.unpack_dual(marginals(forward_ad.make_dual(scores, step))).tangent
+    # The Jacobian is a Hessian, and so symmetric.
+    found = [
+        dual,
+        torch.func.jvp(marginals, (scores,), (step,))[1],
+        torch.func.grad(lambda x: (marginals(x) * step).sum())(scores),
+        torch.tensordot(torch.func.jacrev(marginals)(scores), step, 3),
+        torch.tensordot(torch.func.jacfwd(marginals)(scores), step, 3),
+    ]
+    assert_close(found, [expected] * 5, rtol=0, atol=1e-7)
+
+
+def test_vmap_over_scores_and_lengths(device):
+    scores = random_scores(device, 6).requires_grad_()
+    lengths = torch.tensor([5, 2, 3, 1, 4, 5], device=device)
+    mapped = torch.func.vmap(everything)(scores.view(2, 3, 5, 5), lengths.view(2, 3))
+    results = [each.flatten(0, 1) for each in mapped], everything(scores, lengths)
+    assert_close(*results, **EXACT)
+    slopes = [torch.autograd.grad(each[1].square().sum(), scores) for each in results]
+    assert_close(*slopes, **EXACT)
+
+
 def test_the_tracer_finds_nothing(device):
-    with trace() as t:
+    with autograd_lab.trace() as t:
         total, marginals, _ = everything(random_scores(device).requires_grad_(), [5, 2, 3])
         (total.sum() + marginals.square().sum()).backward()
     assert not t.findings

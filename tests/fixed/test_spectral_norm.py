@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.testing import assert_close
 
-from autograd_lab import trace
+import autograd_lab
 from autograd_lab.fixed import spectral_norm
 
 EXACT = {"rtol": 1e-9, "atol": 1e-9}
@@ -149,6 +149,48 @@ def test_loads_a_checkpoint_of_pytorchs_older_function(layer, device):
     assert list(state) == list(old.state_dict())
 
 
+def wrapper_checkpoint(layer, names, prefix):
+    """A state dict laid out as christiancosgrove's, and the tensors that it stands for."""
+    state, expected = layer.state_dict(), layer.state_dict()
+    for name in names:
+        weight = state[f"{name}_bar"] = state.pop(name)
+        left, sigmas, right = torch.linalg.svd(weight.reshape(len(weight), -1))
+        state[f"{name}_u"], state[f"{name}_v"] = left[:, 0], right[0]
+        expected[name] = weight / sigmas[0]
+    return {prefix + key: value for key, value in state.items()}, expected
+
+
+@pytest.mark.parametrize(
+    ("names", "prefix"),
+    [
+        (["weight"], "0.module."),
+        (["weight"], "0."),  # a model that also keeps the wrapped layer as an attribute
+        (["weight", "bias"], "0.module.module."),
+    ],
+)
+@pytest.mark.parametrize("kind", ["linear", "conv2d", "transposed2d"])
+def test_loads_a_checkpoint_of_the_widely_copied_wrapper(kind, names, prefix, device):
+    source, layer = (LAYERS[kind][0]().to(device, torch.float64) for _ in range(2))
+    state, expected = wrapper_checkpoint(source, names, prefix)
+    keys = list(state)
+    for name in names:
+        spectral_norm(layer, name, dim=0)
+    nn.Sequential(layer).load_state_dict(state)
+    for mode in False, True:
+        found = {name: getattr(layer.train(mode), name) for name in expected}
+        assert_close(found, dict(expected), **EXACT)
+    assert list(state) == keys
+
+
+def test_a_wrapped_transposed_convolution_is_not_loaded_along_another_dimension():
+    state, _ = wrapper_checkpoint(nn.ConvTranspose2d(3, 3, 2), ["weight"], "module.")
+    layer = spectral_norm(nn.ConvTranspose2d(3, 3, 2))
+    before = copy.deepcopy(layer.state_dict())
+    with pytest.raises(RuntimeError, match=r"spectral_norm\(\.\.\., dim=0\)"):
+        layer.load_state_dict(state)
+    assert_close(layer.state_dict(), before, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("steps", [1, 3])
 def test_the_same_seed_gives_pytorchs_state(training, steps, device):
@@ -174,7 +216,7 @@ def test_a_gradient_penalty_matches_pytorchs(device):
 
 def test_the_tracer_finds_nothing(device):
     model, batches = critic().to(device), torch.randn(3, 6, 5, device=device)
-    with trace() as t:
+    with autograd_lab.trace() as t:
         modes = zip((False, True, True), batches, strict=True)
         sum(model.train(mode)(x).sum() for mode, x in modes).backward()
     assert not t.findings

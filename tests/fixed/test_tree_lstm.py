@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from autograd_lab import trace
+import autograd_lab
 from autograd_lab.fixed import TreeLSTM, TreePlan, batch_tree_input, calculate_evaluation_orders
 
 DIAMOND = [(0, 1), (0, 2), (1, 3), (2, 3), (0, 3), (2, 4), (2, 4)]
@@ -132,7 +132,7 @@ def test_first_and_second_derivatives(model, x):
 def test_the_tracer_finds_nothing(model, x):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     plan = TreePlan(DIAMOND, 5)
-    with trace() as t:
+    with autograd_lab.trace() as t:
         for _ in range(2):
             (model(x, plan=plan)[0] * model(x, adjacency_list=DIAMOND)[1]).sum().backward()
             optimizer.step()

@@ -16,6 +16,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 _LIBRARIES = ("lightning", "stable_baselines3", "transformers")
 collect_ignore = [f"test_{name}.py" for name in _LIBRARIES if not find_spec(name)]
+if not all(map(find_spec, ("accelerate", "lightning", "peft"))):
+    collect_ignore.append("test_distributed.py")
 
 
 def _seeded(train):
@@ -37,8 +39,8 @@ def check_harmless():
         with trace() as t:
             traced = _seeded(train)
         assert t.findings == [], t.report()
-        assert t._notes() == []
-        assert t._backwards >= backwards
+        assert t._result().notes == []
+        assert t._result().backwards >= backwards
         assert traced == plain
 
     return check

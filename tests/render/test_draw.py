@@ -1,3 +1,5 @@
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,10 +8,12 @@ from xml.etree import ElementTree
 import pytest
 import torch
 import torchviz
+from bs4 import BeautifulSoup
 from programs import INPLACE, chart, chart_loss, recurrence, through_data, traced
 
 from autograd_lab import draw, trace
-from autograd_lab._render import layout
+
+DOT = shutil.which("dot")
 
 
 def texts(drawing):
@@ -102,13 +106,63 @@ def test_saving(tmp_path):
         drawing.save(tmp_path / "graph.png")
 
 
-def test_bad_input_and_missing_libraries_name_the_cause(monkeypatch):
+def test_a_trace_with_no_backward_names_the_cause():
     with pytest.raises(ValueError, match="no backward"):
         draw(trace())
-    monkeypatch.setattr(layout, "find_spec", lambda name: None)
+
+
+@pytest.fixture
+def slim_image(tmp_path, monkeypatch):
+    """pygraphviz is installed and cannot load, and the only programs are those in `tmp_path`."""
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libgobject-2.0.so.0: no <file>')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+@pytest.mark.skipif(not DOT, reason="no dot program")
+def test_dot_draws_when_pygraphviz_cannot_load(slim_image, tmp_path):
+    (tmp_path / "dot").symlink_to(DOT)
+    assert "STALE: mat1 (10 × 1)" in texts(draw(chart_loss()))
+
+
+def test_with_no_working_graphviz_the_graph_is_a_table(slim_image, tmp_path):
+    drawing = draw(traced(chart, raises=True))
+    html = BeautifulSoup(drawing._repr_html_(), "html.parser")
+    stale = [row.text for row in html.select("tr.agl-bad")]
+    assert len(stale) == 2
+    assert all("AddmmBackward0" in row and "written at programs.py" in row for row in stale)
+    advice = html.select_one(".agl-caption").text
+    assert re.fullmatch(r".*libgobject-2.0.so.0: no <file>.* install .*graphviz", advice)
+    assert advice in repr(drawing)
+    assert drawing._repr_svg_() is None
+
+    drawing.save(tmp_path / "graph.dot")
+    with pytest.raises(ImportError, match="libgobject"):
+        drawing.save(tmp_path / "graph.svg")
+    assert not (tmp_path / "graph.svg").exists()
+
+
+def test_the_table_follows_the_edges_and_folds_a_large_graph(slim_image):
+    x = torch.ones(2, requires_grad=True)
+    rows = [re.split(r"\s\s+", row) for row in repr(draw(x.exp() + x, {"x": x})).splitlines()]
+    assert rows[2:5] == [
+        ["1", "x (2)"],
+        ["2", "ExpBackward0", "1", "result (2); version 0"],
+        ["3", "AddBackward0 → output (2)", "2, 1"],
+    ]
+    table = repr(draw(traced(recurrence, 200, raises=True)))
+    assert "nodes, folded" in table
+    assert len(table.splitlines()) < 30
+
+
+@pytest.mark.parametrize("absent", ["torchviz", "pygraphviz"])
+def test_a_missing_library_gives_the_table_and_its_name(absent, monkeypatch):
+    monkeypatch.setitem(sys.modules, absent, None)
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(ImportError, match=r"\[draw\]"):
-        draw(chart_loss())
+    table, advice = repr(draw(chart_loss())).rsplit("\n", 1)
+    assert table.count("STALE: mat1") == 2
+    assert absent in advice.split(" install ")[-1].split()
 
 
 def test_importing_the_package_loads_no_optional_library():
@@ -117,3 +171,10 @@ def test_importing_the_package_loads_no_optional_library():
         "print({'torchviz', 'graphviz', 'ipywidgets', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_traced_save_has_the_name_that_its_line_gives_it():
+    weight, u, v = torch.ones(3, 4, requires_grad=True), torch.ones(3), torch.ones(4)
+    with trace() as t:
+        u.dot(weight.mv(v)).backward()
+    assert {"u (3)", "v (4)"} <= set(texts(draw(t)))

@@ -8,8 +8,6 @@ from programs import chart, recurrence, through_data, traced
 
 from autograd_lab import timeline, trace
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
-
 
 def frames(line):
     return BeautifulSoup(line._repr_html_(), "html.parser").select(".agl-frame")
@@ -110,13 +108,12 @@ def test_the_live_widget_follows_its_slider_and_buttons():
     assert counter() == 2
     back.click()
     assert counter() == 1
-    assert line._repr_mimebundle_()[WIDGET]["model_id"] == line.widget.model_id
 
 
 def test_without_ipywidgets_the_html_remains(monkeypatch):
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     line = timeline(traced(chart, raises=True))
-    assert set(line._repr_mimebundle_()) == {"text/plain", "text/html"}
+    assert "agl-frame" in line._repr_html_()
     with pytest.raises(ImportError, match="widgets"):
         _ = line.widget
 

@@ -5,6 +5,8 @@ import pytest
 from book_tools import SITE
 from book_tools.chromium import MISSING, find_chromium
 
+PATIENCE = 120_000  # ms
+
 
 def lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
@@ -25,6 +27,16 @@ def browser():
     api = pytest.importorskip("playwright.sync_api")
     with api.sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=program)
+        # Playwright's own limits, 5 s and 30 s, are too short for a busy machine.
+        api.expect.set_options(timeout=PATIENCE)
+        make_context = launched.new_context
+
+        def new_context(**options):
+            context = make_context(**options)
+            context.set_default_timeout(PATIENCE)
+            return context
+
+        launched.new_context = new_context
         yield launched
         launched.close()
 

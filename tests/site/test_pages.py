@@ -3,6 +3,7 @@ import sys
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from bs4 import BeautifulSoup
+from pypdf import PdfReader
 
 from book_tools import ROOT, pdf
 
@@ -112,6 +113,33 @@ def test_the_pdf_has_every_page_and_each_timelines_key_steps(site):
     assert {link["href"][1:] for link in whole.select("a[href^='#']")} <= ids
     for widget in whole.select(".agl-timeline"):
         assert 1 <= len(widget.select(".agl-frame:not([hidden])")) <= 3
+
+
+@pytest.mark.browser
+def test_the_pdfs_contents_give_the_page_on_which_each_chapter_starts(browser, tmp_path):
+    (tmp_path / "chapters").mkdir()
+    for name, following, sheets in [("index", "long", 1), ("long", "last", 3), ("last", "", 1)]:
+        link = following and f'<link rel="next" href="{following}.html">'
+        more = '<p style="break-before: page">More</p>' * (sheets - 1)
+        (tmp_path / "chapters" / f"{name}.html").write_text(
+            f'<link rel="stylesheet" href="{(ROOT / "_assets" / "book.css").as_uri()}">{link}'
+            f'<article class="bd-article"><h1>The {name}</h1>{more}</article>',
+            encoding="utf-8",
+        )
+    pdf.print_book(browser, tmp_path, tmp_path / "book.pdf")
+    cover, *rest = (
+        "".join(p.extract_text().split()) for p in PdfReader(tmp_path / "book.pdf").pages
+    )
+    assert "Theindex2Thelong3Thelast6" in cover
+    assert "Thelast" in rest[4]
+
+
+@pytest.mark.browser
+def test_the_landing_page_shows_the_readers_program_its_fix_and_the_install(site, page):
+    page.goto((site / "chapters" / "index.html").as_uri())
+    assert "fails(" not in page.locator("article.bd-article").inner_text()
+    for text in ("ignore the padding", ".clone()", "pip install"):
+        assert page.locator(f"pre:has-text('{text}')").first.bounding_box()["y"] < 1200
 
 
 @pytest.mark.browser

@@ -74,7 +74,7 @@ def test_a_published_notebook_installs_from_the_site(published, tmp_path):
     reader = Reader(tmp_path)
     notebook = fetch(f"{published}notebooks/index.ipynb")
     done = reader.run_cells(
-        notebook, 99, then="from autograd_lab import _address as a; print(a.WHEEL)"
+        notebook, 99, then="from autograd_lab._support import address as a; print(a.WHEEL)"
     )
     assert done.returncode == 0, done.stderr
     assert reader.added() == ["autograd_lab"]

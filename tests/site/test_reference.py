@@ -55,15 +55,15 @@ def test_the_answer_waits_for_a_guess_and_only_a_first_guess_scores(page, pages)
     assert "t = a.detach()\nt[0] = 0" in page.locator(".agl-pg-code:visible").inner_text()
     assert answer.count() == 0
     guess(page, "Correct")
-    assert status.inner_text() == "No: raises. Score: 0 of 1."
+    assert status.inner_text() == "Not this time. It raises. Score: 0 of 1."
     assert "0 → 1" in answer.inner_text()
     assert "a stale a" in answer.get_by_role("img").get_attribute("aria-label")
     guess(page, "Raises")
-    assert status.inner_text() == "Yes: raises. Score: 0 of 1."
+    assert status.inner_text() == "You got it. It raises. Score: 0 of 1."
     choose(page, "NumPy")
     assert answer.count() == 0
     guess(page, "Silently wrong")
-    assert status.inner_text() == "Yes: silently wrong. Score: 1 of 2."
+    assert status.inner_text() == "You got it. Its gradient is silently wrong. Score: 1 of 2."
 
 
 def test_every_combination_shows_its_own_code_and_answer(page, pages, game):
@@ -94,10 +94,85 @@ def test_the_playground_works_from_the_keyboard_and_beside_another(page, pages):
     for key in ("Tab", "ArrowLeft", "Tab", "Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     assert "a.exp()" in first.inner_text()
-    assert page.get_by_role("status").first.inner_text().startswith("Yes: raises.")
+    assert page.get_by_role("status").first.inner_text().startswith("You got it. It raises.")
     assert second.inner_text() == opening
     page.get_by_role("button", name="Surprise me").last.press("Enter")
     assert second.inner_text() != opening
+
+
+def test_a_link_opens_the_same_program_with_its_answer_hidden(page, pages):
+    page.goto(pages("playground"))
+    choose(page, "a + w", "input", ".data", "t *= 2 in no_grad")
+    guess(page, "Raises")
+    assert (
+        page.get_by_role("status").inner_text().startswith("Not this time. Its gradient is right")
+    )
+    code, address = page.locator(".agl-pg-code:visible").inner_text(), page.url
+    assert page.get_by_role("link", name="Link to this").evaluate("a => a.href") == address
+    page.goto("about:blank")
+    page.goto(address)
+    assert page.locator(".agl-pg-code:visible").inner_text() == code
+    assert page.locator(".agl-pg-answer:visible").count() == 0
+    page.goto(f"{pages('playground')}#route=clone&write=unheard-of")
+    page.get_by_text("t = a.clone()").wait_for()
+
+
+TYPED = {
+    "F.relu(x)": "x.relu()",
+    "out = self.relu(out + skip)  # a residual": "x.relu()",
+    "F.relu(x, inplace=True)": "x.relu_()",
+    "nn.ReLU(inplace=True)": "nn.ReLU(inplace=True)(x)",
+    "nn.ReLU": "nn.ReLU()(x)",
+    "torch.sigmoid(x)": "x.sigmoid()",
+    "torch.tanh(": "x.tanh()",
+    "exp": "x.exp()",
+    "F.softmax(x, dim=-1)": "x.softmax(1)",
+    "F.log_softmax(x)": "x.log_softmax(1)",
+    "nn.BCELoss": "nn.BCELoss()(x, k)",
+    "nn.Linear": "nn.Linear(4, 4)(x)",
+    "F.linear": "F.linear(x, w)",
+    "F.conv2d(x, w)": "nn.Conv2d(4, 4, 3)(x)",
+    "+=": "x.add_(w)",
+    "h -= 1": "x.sub_(w)",
+    "x + y": "x + w",
+    "a - b": "x - w",
+    "x*2": "x * 2",
+    "x ** 3": "x ** 2",
+    "x[i, :]": "x[0]",
+    "x[mask]": "x[mask]",
+    "x[:, 0] = y": "x.index_put_((index,), w)",
+    "concat": "torch.cat([x, w])",
+    "clip": "x.clamp(0.1, 0.5)",
+    ".to(device)": "x.to(device)",
+    "detach": "x.detach()",
+    ".data": "x.data",
+    "float": "x.float()",
+    "x.numpy()": "x.detach().cpu().numpy()",
+    "x.t()": "x.T",
+    "losses": "F.mse_loss(x, k)",
+    "": "x + w",
+}
+
+
+def test_the_first_row_is_the_operation_that_was_typed(page, pages):
+    page.goto(pages("operations"))
+    first = {}
+    for typed in TYPED:
+        page.get_by_role("searchbox").fill(typed)
+        first[typed] = "".join(page.locator("tbody th:visible").all_text_contents()[:1])
+    assert first == TYPED
+
+
+def test_the_api_page_keeps_examples_and_fields_whole(site, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((site / "chapters" / "api.html").as_uri())
+    article = page.locator("article.bd-article")
+    assert "encoder(x)\nprediction" in article.locator("pre:has-text('fds.commit')").inner_text()
+    # An indented example with no "::" becomes a quotation, and a stray colon makes a type.
+    assert article.locator("blockquote, dt:has-text('Return type')").count() == 0
+    for garbled in (r"autograd_lab\._", r"\(\w+,\)", "extra_repr"):
+        assert not re.search(garbled, article.inner_text())
+    assert "saved_version" in article.inner_text()
 
 
 def test_the_table_is_searched_and_filtered(page, pages):
@@ -121,7 +196,7 @@ def test_the_table_is_searched_and_filtered(page, pages):
 def test_both_pass_axe_and_fit_the_screen(page, pages, theme, width):
     page.set_viewport_size({"width": width, "height": 800})
     page.goto(pages("operations", theme=theme))
-    page.get_by_role("searchbox").fill("n(")  # axe is slow on hundreds of rows
+    page.get_by_role("searchbox").fill("norm")  # axe is slow on hundreds of rows
     assert Axe().run(page).response["violations"] == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.goto(pages("playground", theme=theme))

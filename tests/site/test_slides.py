@@ -45,6 +45,25 @@ def test_one_chapter_makes_a_deck_of_its_own(site):
     assert [link.text for link in slides.select(".exercises li a")] == LAB["views"]
 
 
+def test_the_deck_has_a_report_and_its_links_but_none_of_the_books_plumbing(site):
+    slides = BeautifulSoup((site / "slides.html").read_text(encoding="utf-8"), "html.parser")
+    assert "saved its output" in slides.select_one(".slide.report pre").text
+    assert "fails(" not in slides.main.text
+    for listing in slides.select(".question .panes > div > .highlight"):
+        compile(listing.text, "slide", "exec")
+    assert slides.select_one(".table .panes a[href^='chapters/']")
+
+
+def test_space_turns_the_slide_after_a_click_on_a_button(deck, page):
+    page.goto(f"{deck}#5")
+    page.get_by_label("Previous slide").click()
+    page.keyboard.press("Space")
+    assert number(page) == 5
+    page.get_by_label("Switch between light and dark").click()
+    page.keyboard.press("Space")
+    assert (number(page), page.evaluate("document.documentElement.dataset.theme")) == (6, "dark")
+
+
 def test_keys_buttons_and_the_address_turn_the_slides(deck, page):
     page.goto(f"{deck}#5")
     assert number(page) == 5

@@ -1,21 +1,26 @@
-"""The timeline outside the book: live in JupyterLab, and static in a sandboxed frame."""
+"""The timeline outside the book: in Jupyter, before and after saving, and in a sandboxed frame."""
 
-import json
-import os
-import subprocess
-import sys
-import time
 from html import escape
 
 import pytest
 from playwright.sync_api import expect
 from programs import chart, traced
+from servers import jupyter
 
 from autograd_lab import timeline
-from autograd_lab._notebook import code_cell, dumps
-from book_tools import ROOT
+from autograd_lab._notebook import code_cell, dumps, install_cell, markdown_cell
 
 pytestmark = pytest.mark.browser
+
+CELLS = [
+    markdown_cell("# A section, which the left arrow would fold"),
+    install_cell(),
+    code_cell(
+        "import programs, autograd_lab\n"
+        "line = autograd_lab.timeline(programs.traced(programs.chart, raises=True))\n"
+        "line"
+    ),
+]
 
 
 @pytest.mark.parametrize("sandbox", ["allow-scripts", ""])
@@ -38,59 +43,61 @@ def test_in_a_sandboxed_frame(page, tmp_path, sandbox):
         expect(counters).to_have_text(["2", "3", "4"])
 
 
-@pytest.fixture
-def lab(tmp_path):
-    source = (
-        "import programs, autograd_lab\n"
-        "line = autograd_lab.timeline(programs.traced(programs.chart, raises=True))\n"
-        "line"
-    )
-    cells = [
-        code_cell(source),
-        code_cell("print('step', line.widget.children[0].children[1].value)"),
-    ]
-    (tmp_path / "one.ipynb").write_text(dumps(cells))
-    folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR")
-    env = {**os.environ, **dict.fromkeys(folders, str(tmp_path)), "PYTHONPATH": str(ROOT / "tests")}
-    options = [
-        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--ServerApp.port_retries=50"),
-        "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
-    command = [sys.executable, "-m", "jupyterlab", *options]
-    with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.DEVNULL) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not list(tmp_path.glob("jpserver-*-open.html")):
-                assert server.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.2)
-            info = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())
-            yield f"{info['url']}lab/tree/one.ipynb?token={info['token']}"
-        finally:
-            server.terminate()
+def assert_the_arrows_step(page):
+    position = page.locator(".agl-position")
+    expect(position).to_have_text("1 / 8")
+    for control in (".agl-grid:visible", ".agl-timeline input", "[data-move='-1']"):
+        page.locator(control).first.click(force=True)
+        start = int(position.inner_text().split()[0])
+        for key, step in [("Right", 1), ("Right", 2), ("Left", 1), ("Left", 0)]:
+            page.keyboard.press(f"Arrow{key}")
+            expect(position).to_have_text(f"{start + step} / 8")
+    expect(position).to_be_visible()
 
 
-def test_the_live_widget_in_jupyterlab(browser, lab):
-    with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
+def test_in_jupyterlab_it_steps_and_outlives_its_kernel(browser, tmp_path):
+    live = [code_cell("line.widget"), code_cell("line.widget.children[0].children[1].value + 100")]
+    (tmp_path / "one.ipynb").write_text(dumps([*CELLS, *live]), encoding="utf-8")
+    with browser.new_context(viewport={"width": 1280, "height": 2000}) as context:
         page = context.new_page()
-        page.set_default_timeout(120_000)
-        page.goto(lab)
-        page.get_by_text("| Idle").wait_for()
-        cells = page.locator(".jp-Notebook .jp-CodeCell .cm-content")
-        cells.first.click()
-        page.keyboard.press("Control+Enter")
-        counter = page.locator(".jupyter-widgets .agl-counter")
-        expect(counter).to_have_text("1", timeout=120_000)
-        page.get_by_role("button", name="Next ›").click()
-        expect(counter).to_have_text("2", timeout=30_000)
-        for _ in range(2):
-            page.locator(".jupyter-widgets [role=slider]").press("ArrowRight")
-            page.wait_for_timeout(500)
-        expect(counter).to_have_text("3", timeout=30_000)
-        expect(page.locator(".jupyter-widgets .agl-tag")).to_contain_text("goes stale")
-        # The kernel, and no script, did the stepping.
-        cells.nth(1).click()
-        page.keyboard.press("Control+Enter")
-        page.get_by_text("step 4", exact=True).wait_for()
+        with jupyter(tmp_path, "one.ipynb") as url:
+            page.goto(url)
+            page.get_by_text("| Idle").wait_for()
+            expect(page.locator(".jp-InputPlaceholder")).to_contain_text("Set up")
+            page.locator(".jp-CodeCell .cm-content:visible").first.click()
+            page.keyboard.press("Shift+Enter")
+            assert_the_arrows_step(page)
+
+            page.locator(".cm-content", has_text="line.widget").first.click()
+            page.keyboard.press("Control+Enter")
+            counter = page.locator(".jupyter-widgets .agl-counter")
+            expect(counter).to_have_text("1")
+            page.get_by_role("button", name="Next ›").click()
+            expect(counter).to_have_text("2")
+            slider = page.locator(".jupyter-widgets [role=slider]")
+            slider.click()
+            for key, step in [("Right", 3), ("Left", 2), ("Right", 3), ("Right", 4)]:
+                page.keyboard.press(f"Arrow{key}")
+                expect(slider).to_have_attribute("aria-valuenow", f"{step}.0")
+                expect(page.locator(".jupyter-widgets .widget-readout")).to_have_text(str(step))
+            expect(page.locator(".jupyter-widgets .agl-tag")).to_contain_text("goes stale")
+            # The kernel, and no script, did that stepping.
+            page.locator(".cm-content", has_text="+ 100").click()
+            page.keyboard.press("Control+Enter")
+            page.get_by_text("104", exact=True).wait_for()
+            with page.expect_response(lambda r: r.request.method == "PUT" and ".ipynb" in r.url):
+                page.keyboard.press("Control+s")
+
+        with jupyter(tmp_path, "one.ipynb") as url:
+            page = context.new_page()
+            page.goto(url)
+            assert_the_arrows_step(page)
+            expect(page.locator(".agl-untrusted")).to_be_hidden()
+
+            # Someone else's notebook, which has no signature of ours.
+            saved = (tmp_path / "one.ipynb").read_text(encoding="utf-8")
+            (tmp_path / "two.ipynb").write_text(saved.replace("A section", "Sent"), "utf-8")
+            page.goto(url.replace("one.ipynb", "two.ipynb"))
+            expect(page.locator(".agl-untrusted:visible")).to_have_count(1)
+            expect(page.locator(".agl-tag:visible")).to_have_count(8)
+            expect(page.locator(".agl-controls:visible, .agl-grid:visible")).to_have_count(0)

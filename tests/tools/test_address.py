@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from autograd_lab._address import TITLES
+from autograd_lab._support.address import TITLES
 from book_tools import ROOT
 from book_tools.address import Address, from_environment
 from book_tools.push import push

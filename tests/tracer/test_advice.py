@@ -14,7 +14,6 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from autograd_lab import trace
-from autograd_lab._diagnose.advice import cause_of
 
 CASES = {}
 
@@ -81,6 +80,20 @@ def history(x, follow):
     else:
         mean[:] = x
     (loss + (x * mean).sum()).backward()
+
+
+def test_a_statistic_that_is_already_in_the_graph_is_not_sent_to_a_clone():
+    x, var = start().requires_grad_(), torch.ones(2, 4, dtype=torch.float64)
+
+    def update(features):
+        var[0] = features.square() + 1
+
+    with suppress(RuntimeError), trace() as t:
+        update(x)
+        loss = (x / var[0]).sum()
+        update(2 * x)
+        loss.backward()
+    assert [finding._cause.name for finding in t.findings] == ["history"]
 
 
 @case("counter", lambda x: x[0] + x[0] * x[1])
@@ -300,7 +313,7 @@ def test_the_advice_fits_and_works(name):
     cause, program, reference = CASES[name]
     with suppress(RuntimeError, TypeError), trace() as broken:
         program(start().requires_grad_(), False)
-    assert {cause_of(finding) for finding in broken.findings} == {cause}
+    assert {finding._cause.name for finding in broken.findings} == {cause}
     assert "in the book" in " ".join(broken.report().split())
 
     x = start().requires_grad_()
@@ -322,7 +335,7 @@ def test_a_graph_cut_by_detach_gets_a_note_and_no_finding():
         with torch.no_grad():
             wanted = target(torch.ones(2))
         (head(encoder(torch.ones(2)).detach()) - wanted).sum().backward()
-    (note,) = t._notes()
+    (note,) = t._result().notes
     assert t.findings == []
     assert "gradient: encoder.weight, encoder.bias. " in note
     assert "verdict" in note

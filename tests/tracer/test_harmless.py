@@ -1,5 +1,7 @@
 """Tracing must not change the program."""
 
+import bdb
+import functools
 import gc
 import os
 import subprocess
@@ -15,7 +17,8 @@ from programs import chart, traced
 from torch import nn
 
 from autograd_lab import trace
-from autograd_lab._capture import recorder, session
+from autograd_lab._capture import saves, session, snapshots, state
+from autograd_lab._capture.torch_api import tensors
 
 
 def train(device):
@@ -31,16 +34,34 @@ def train(device):
 
 
 def patched():
-    return [vars(owner).get(name) for owner, name, *_ in session.targets() if owner], sys.gettrace()
+    patches = [patch for source in session.all_sources() for patch in source.patches]
+    return [vars(patch.owner()).get(patch.name) for patch in patches], sys.gettrace()
+
+
+def test_every_patch_finds_its_target_and_is_applied():
+    before, _ = patched()
+    with trace():
+        during, _ = patched()
+    assert len(during) > 20
+    assert all(new is not None and new is not old for old, new in zip(before, during, strict=True))
+
+
+@pytest.mark.parametrize("source", [each for each in session.all_sources() if each.patches])
+def test_a_patch_with_no_target_is_told_of(source, monkeypatch):
+    owner, lost = type(source.patches[0]).owner, source.patches[0]
+    monkeypatch.setattr(type(lost), "owner", lambda self: None if self is lost else owner(self))
+    with trace() as t:
+        pass
+    assert t._result().blind_spots == (f"{source.blind_spot}, as this torch lacks {lost.name}",)
 
 
 def test_training_is_bitwise_the_same_and_has_no_finding(device):
     plain = train(device)
     with trace() as t:
         watched = train(device)
-    assert all(map(torch.equal, plain, watched))
-    assert t.findings == []
-    assert "could not see" not in t.report()
+    torch.testing.assert_close(watched, plain, rtol=0, atol=0)
+    result = t._result()
+    assert (result.findings, result.backwards, result.notes) == ((), 3, [])
 
 
 def test_the_error_is_the_same():
@@ -75,6 +96,64 @@ def test_traces_nest_and_the_error_gets_one_note():
     assert patched() == before
 
 
+def test_traces_that_overlap_without_nesting_both_see():
+    before, first, second = patched(), trace().__enter__(), trace().__enter__()
+    first.__exit__(None, None, None)
+    with pytest.raises(RuntimeError, match="inplace"):
+        chart()
+    second.__exit__(None, None, None)
+    assert (first.findings, [each.values for each in second.findings]) == ([], ["disjoint"] * 2)
+    assert patched() == before
+    assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_a_breakpoint_stops_once_for_its_line():
+    def program():
+        return torch.ones(2).exp().sum()
+
+    class Counting(bdb.Bdb):
+        stops = 0
+
+        def user_line(self, frame):
+            self.stops += frame.f_lineno == line
+            self.set_continue()
+
+    debugger, line, hook = Counting(), program.__code__.co_firstlineno + 1, sys.gettrace()
+    debugger.set_break(debugger.canonic(__file__), line)
+    with trace():
+        debugger.runcall(lambda: program())
+    debugger.clear_all_breaks()
+    sys.settrace(hook)
+    assert debugger.stops == 1
+
+
+def test_copies_for_graphs_that_never_run_are_capped(monkeypatch):
+    monkeypatch.setattr(snapshots, "MOST_BYTES", 4000)
+    weight, kept = nn.Parameter(torch.ones(100)), []
+    with trace() as t:
+        for _ in range(100):
+            kept.append(weight.sin().sum())
+            weight.data.mul_(0.9)
+        saves = [state.saves_of(each.grad_fn.next_functions[0][0])[0] for each in kept]
+        assert 1 <= sum(each.snapshot is not None for each in saves) <= 12
+        kept[-1].backward()
+    assert [(each.kind, each.values) for each in t.findings] == [("silent", "changed")]
+    assert "validation loop" in " ".join(t.report().split())
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.complex64, torch.bool])
+@pytest.mark.parametrize(
+    "view", [lambda t: t, torch.t, lambda t: t[3:, ::2], lambda t: t[1].expand(600, -1)]
+)
+def test_a_large_copy_equals_a_clone(dtype, view):
+    values = view(torch.randn(600, 600).relu().to(dtype))
+    clone = values.clone()
+    copy = tensors.copy_of(values.untyped_storage(), tensors.region_of(values), dtype)
+    values.untyped_storage().fill_(0)
+    assert torch.equal(copy, clone)
+    assert copy.stride() == clone.stride()
+
+
 def test_a_trace_keeps_no_tensor_or_graph_alive():
     with trace() as t:
         x = torch.randn(500, requires_grad=True)
@@ -99,30 +178,32 @@ def test_unusual_tensors_pass_through():
         nn.LazyLinear(2)(torch.randn(1, 3)).sum().backward()
         with torch.inference_mode():
             torch.ones(3)[1:].add_(1)
-    assert t.findings == []
-    assert "could not see" not in t.report()
+    result = t._result()
+    assert (result.findings, result.backwards, result.blind_spots) == ((), 5, ())
 
 
 def test_if_the_tracer_fails_it_says_so_and_the_program_goes_on(monkeypatch):
-    monkeypatch.setattr(recorder.Recorder, "after", lambda *_: 1 / 0)
+    monkeypatch.setattr(saves, "read_call", lambda *_: 1 / 0)
     x = torch.ones(2, requires_grad=True)
     with pytest.warns(UserWarning, match="ZeroDivisionError") as said, trace() as t:
         (x * x).sum().backward()
     assert x.grad.tolist() == [2, 2]
     assert len(said) == 1
-    assert "could not see" in t.report()
+    assert t.report().startswith("Nothing was checked, as the tracer itself failed (ZeroDiv")
 
 
 def test_a_torch_that_lacks_a_name_is_told_of(monkeypatch):
     monkeypatch.delattr(torch._C._autograd, "_get_sequence_nr")
     with pytest.warns(UserWarning, match="_get_sequence_nr"):
         t = traced(chart, raises=True)
+    assert t.report().startswith("Nothing was checked, as this torch lacks")
     assert "_get_sequence_nr" in t.report()
 
 
 def test_warnings_and_tracebacks_name_the_same_lines():
     def program():
-        with warnings.catch_warnings(record=True, action="always") as said:
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
             torch.add(torch.ones(2), 1, out=torch.empty(3))
             torch.nn.functional.mse_loss(torch.ones(2, 1), torch.ones(2))
             torch.tensor(torch.ones(1))
@@ -146,7 +227,7 @@ def test_the_transformer_keeps_its_fast_path():
         with trace() as t:
             assert torch.equal(net(x, src_key_padding_mask=padding), plain)
     assert not plain[1, 1:].any()
-    assert t._notes() == []
+    assert t._result().notes == []
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="no TorchScript")
@@ -228,13 +309,13 @@ def test_a_forked_child_records_nothing():
         child = os.fork()
         if not child:
             torch.ones(2).add_(1)
-            os._exit(bool(t._events) or patched() != before)
+            os._exit(bool(t._result().events) or patched() != before)
     assert os.waitpid(child, 0)[1] == 0
 
 
 @pytest.mark.parametrize("backward", [True, False])
 def test_memory_is_flat_even_while_an_old_graph_lives(backward, monkeypatch):
-    monkeypatch.setattr("autograd_lab._trace._MOST_EVENTS", 50)
+    monkeypatch.setattr("autograd_lab._api.collector._MOST_EVENTS", 50)
     weight, sizes = nn.Parameter(torch.ones(2)), []
     with trace():
         forgotten = weight.sin()
@@ -249,3 +330,30 @@ def test_memory_is_flat_even_while_an_old_graph_lives(backward, monkeypatch):
                 sizes.append(sys.getallocatedblocks())
     assert forgotten.grad_fn
     assert sizes[1] - sizes[0] < 400  # under one block a step
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_large_program_gets_the_same_findings_from_fewer_records(fused):
+    def program(size):
+        torch.manual_seed(0)
+        functools.reduce(torch.add, range(size), torch.ones((), requires_grad=True)).backward()
+        net = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.Linear(3, 1))
+        optimizer, x = torch.optim.Adam(net.parameters(), fused=fused), torch.randn(4, 3)
+        for _ in range(3):
+            optimizer.zero_grad()
+            net(x).sum().backward()
+            optimizer.step()
+        pending = net.eval()(x).sum()
+        net.train()(x), net(x)
+        optimizer.step(), optimizer.step()
+        pending.backward()
+
+    small, large = (traced(program, size, raises=not fused)._result() for size in (1, 200))
+    told = [
+        [(f.kind, f.values, f.saved, f.version, f.writes) for f in each.findings]
+        for each in (small, large)
+    ]
+    assert told[0] == told[1]
+    assert len(told[0]) >= 3
+    assert len(large.events) < len(small.events)
+    assert [len(n.kept) for n in large.graph.nodes] == [len(n.kept) for n in small.graph.nodes]

@@ -123,7 +123,7 @@ def test_the_cause_is_named_and_the_error_is_unchanged(program, marks):
 
 def test_a_refusal_that_the_program_catches_is_told_once():
     heard, t = [], trace()
-    t._notify = heard.append
+    t._subscribe(heard.append)
     with t:
         for _ in range(3):
             with pytest.raises(RuntimeError):

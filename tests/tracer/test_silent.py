@@ -192,7 +192,7 @@ def test_a_checkpoint_is_at_fault_exactly_when_its_gradient_is(reentrant, change
     wrong = not torch.allclose(found, gradient(run_directly, False))
     assert wrong == (change in ("scale", "row", "rebind"))
     assert [each.kind for each in t.findings] == ["silent"] * wrong
-    assert "could not see" not in t.report()
+    assert ("could not see" in t.report()) == (torch.__version__ < "2.10" and not reentrant)
     if wrong:
         assert "sin()" in only(t)[0]
 

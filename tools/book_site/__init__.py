@@ -4,14 +4,26 @@ from typing import Any
 
 from sphinx.application import Sphinx
 
-from book_site import bibliography, catalogue, downloads, exercises, maths, pages, slides
+from book_site import (
+    bibliography,
+    catalogue,
+    decoder,
+    downloads,
+    exercises,
+    listings,
+    maths,
+    pages,
+    slides,
+)
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     bibliography.setup(app)
     catalogue.setup(app)
+    decoder.setup(app)
     downloads.setup(app)
     exercises.setup(app)
+    listings.setup(app)
     maths.setup(app)
     pages.setup(app)
     slides.setup(app)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup, Tag
 from jinja2 import Template
@@ -47,10 +48,29 @@ def _section_title(part: Tag) -> str:
     return _title(part.find_parent("section").find(["h1", "h2", "h3"]))
 
 
+def _without_fails(source: str) -> str:
+    """Take out the book's `fails`, which only lets a page go on after an error."""
+    lines = source.splitlines()
+    blocks = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.With)]
+    for block in blocks:
+        others = [item for item in map(ast.unparse, block.items) if not item.startswith("fails(")]
+        if len(others) == len(block.items):
+            continue
+        start, body = block.lineno - 1, block.items[-1].context_expr.end_lineno
+        if others:
+            lines[start:body] = [f"{' ' * block.col_offset}with {', '.join(others)}:"]
+        else:
+            inside = lines[body : block.end_lineno]
+            lines[start : block.end_lineno] = [line.removeprefix("    ") for line in inside]
+        # The lines have moved, so read them again.
+        return _without_fails("\n".join(lines))
+    return source
+
+
 def _statements(cell: Tag) -> Iterator[str]:
     """Give a cell's top-level statements, each with the blank line that may come before it."""
     listing = cell.select_one(".cell_input pre")
-    source = listing.text if listing else ""
+    source = _without_fails(listing.text if listing else "")
     lines = source.splitlines()
     for statement in ast.parse(source).body:
         start = statement.lineno - 1
@@ -100,6 +120,14 @@ def _graph(cell: Tag) -> Iterator[Slide]:
         yield Slide("graph", _section_title(cell), [_code(_statements(cell)), _output(cell)], lead)
 
 
+def _report(cell: Tag) -> Slide:
+    """Show the tracer's report, without the traceback that follows it in a terminal."""
+    report = cell.select_one(".cell_output").text.partition("Traceback (most recent")[0].strip()
+    lead = "<p>The report names the line that saved, and the line that wrote.</p>"
+    pane = f'<div class="highlight"><pre>{escape(report)}</pre></div>'
+    return Slide("report", _section_title(cell), [pane], lead)
+
+
 def _exercises(names: list[str]) -> Slide:
     items = "".join(
         f'<li><a href="chapters/{address(each)}">{each.name}</a> {escape(each.title)}'
@@ -118,6 +146,7 @@ def _chapter(article: Tag, exercises: list[str]) -> Iterator[Slide]:
     # A graph that sets up a question is on the question's slide.
     graph = article.select_one(".cell:has(.agl-graph):not(:has(+ .predict))")
     table = article.select_one("table.table")
+    report = article.select_one(".cell:has(.cell_output:-soup-contains('$ autograd-lab run'))")
     for part in article.select(".predict, .cell, .agl-timeline, table.table"):
         if "predict" in part["class"]:
             yield from _prediction(part)
@@ -125,6 +154,8 @@ def _chapter(article: Tag, exercises: list[str]) -> Iterator[Slide]:
             yield Slide("timeline", _section_title(part), [str(part)])
         elif part is graph:
             yield from _graph(part)
+        elif part is report:
+            yield _report(part)
         elif part is table:
             yield Slide("table", _section_title(part), [str(part)])
 
@@ -140,8 +171,8 @@ def render(pages: dict[str, str]) -> str:
         # Every output brings its own copy of these. The deck needs one.
         styles += [str(tag.extract()) for tag in article.select(".cell_output style")]
         scripts += [str(tag.extract()) for tag in article.select(".cell_output script")]
-        for link in article("a"):
-            link.unwrap()
+        for link in article.select("a[href]"):
+            link["href"] = urljoin(f"chapters/{name}.html", link["href"])
         slides = list(_chapter(article, LAB[name]))
         chapters.append({"name": name, "title": slides[0].title, "slides": slides})
 

@@ -3,6 +3,7 @@
 A GPU machine may have little besides torch, so this needs no Jupyter and says what it skipped.
 """
 
+import ast
 import json
 import linecache
 import os
@@ -31,7 +32,7 @@ def run_notebook(path: Path) -> int:
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         try:
             with open(os.devnull, "w", encoding="utf-8") as quiet, redirect_stdout(quiet):
-                exec(compile(source, name, "exec"), vars(main))
+                _run_cell(source, name, vars(main))
         except Exception as error:
             # After a skipped cell, a later one may lack the names that it would have made.
             if not isinstance(error, (ImportError, NameError) if status else ImportError):
@@ -40,6 +41,16 @@ def run_notebook(path: Path) -> int:
             print(f"  skipped cell {number}: {str(error).split('. ')[0]}")
             status = _SKIPPED
     return status
+
+
+def _run_cell(source: str, name: str, namespace: dict[str, object]) -> None:
+    """Render the last value too, as a notebook would: a graph is laid out only when shown."""
+    tree = ast.parse(source, name)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    exec(compile(tree, name, "exec"), namespace)
+    if last:
+        value = eval(compile(ast.Expression(last.value), name, "eval"), namespace)
+        getattr(value, "_repr_html_", value.__repr__)()
 
 
 def main() -> int:
@@ -57,6 +68,9 @@ def main() -> int:
     def run(*args: object) -> int:
         return subprocess.run([sys.executable, "-m", *map(str, args)], cwd=ROOT, env=env).returncode
 
+    # Without the tracer's own dependencies, all would be skipped and nothing would fail.
+    if subprocess.run([sys.executable, "-c", "from autograd_lab import trace"], env=env).returncode:
+        sys.exit(f"the tracer cannot be imported, so nothing was checked: pip install {ROOT}")
     results = {"cuda tests (no pytest)": _SKIPPED}
     if find_spec("pytest"):
         options = ["--ignore=tests/site", "--ignore=tests/tools", "--skip-missing-libraries"]

@@ -2,21 +2,25 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
+from IPython.core.inputtransformer2 import TransformerManager
 from markdown_it import MarkdownIt
 
 from autograd_lab._notebook import Cell, code_cell, dumps, install_cell, markdown_cell
 from autograd_lab.exercises._catalogue import find
 from autograd_lab.exercises._cells import book_cells
 from book_tools import ROOT
+from book_tools.imports import libraries
 from book_tools.wheel import WHEEL
 
 _MARKDOWN = MarkdownIt("commonmark")
 _CHAPTER_LINK = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])+)\]\(([\w-]+)\.md(#[\w-]+)?\)")
+# The site's pages have this link in their header, and a notebook has no header.
+_WHEEL_LINK = re.compile(r'[Tt]he\s+"Wheel"\s+link(\s+at\s+the\s+top\s+of\s+\w+\s+page)?')
 _LEFTOVER = re.compile(r"^[> ]*(?:`{3,}|:{3,})\{[\w-]+\}|\{[\w:-]+\}`[^`]|^\([\w-]+\)=$", re.M)
 
 
@@ -31,10 +35,14 @@ def _code(directive: Directive) -> list[Cell]:
     return [code_cell(directive.body)]
 
 
+def _details(title: str, body: str) -> str:
+    title = escape(title, quote=False)
+    return f"<details>\n<summary><b>{title}</b></summary>\n\n{body}\n\n</details>"
+
+
 def _admonition(directive: Directive) -> list[Cell]:
     if "dropdown" in directive.options.get("class", ""):
-        title = escape(directive.argument, quote=False)
-        text = f"<details>\n<summary><b>{title}</b></summary>\n\n{directive.body}\n\n</details>"
+        text = _details(directive.argument, directive.body)
     else:
         lines = f"**{directive.argument}**\n\n{directive.body}".splitlines()
         text = "\n".join(f"> {line}".rstrip() for line in lines)
@@ -50,6 +58,7 @@ _HANDLERS: dict[str, Callable[[Directive], list[Cell]]] = {
     "code-cell": _code,
     "admonition": _admonition,
     "exercise": _exercise,
+    "decoder": lambda _: [],  # it links into the site, and lives there
 }
 
 
@@ -60,6 +69,30 @@ def _prose(lines: list[str]) -> Iterator[Cell]:
     for start, end in zip([0, *starts], [*starts, len(lines)], strict=True):
         if part := "\n".join(lines[start:end]).strip():
             yield markdown_cell(part)
+
+
+def _folded(cell: Cell) -> Cell:
+    """Fold a cell of a prediction's answer: its prose, or code that asserts the outcome."""
+    source = "".join(cell["source"])
+    if cell["cell_type"] == "markdown":
+        return markdown_cell(_details("Explanation: open it after running the cell above", source))
+    if not re.search(r"\bassert |\bfails\(", source):
+        return cell
+    # Colab shows a form's title in place of its code, and JupyterLab a hidden cell's first line.
+    hidden = {"cellView": "form", "jupyter": {"source_hidden": True}}
+    return {**code_cell(f"# @title Run this to see the answer\n{source}"), "metadata": hidden}
+
+
+def _fold_answers(cells: Iterable[Cell]) -> Iterator[Cell]:
+    """As on the site, an answer runs from its prediction to the next heading."""
+    in_answer = False
+    for cell in cells:
+        first = cell["source"][0] if cell["cell_type"] == "markdown" else ""
+        if first.startswith(("#", "> **Predict")):
+            in_answer = first.startswith(">")
+            yield cell
+        else:
+            yield _folded(cell) if in_answer else cell
 
 
 def _cells(text: str) -> Iterator[Cell]:
@@ -89,6 +122,11 @@ def _plain(cell: Cell, site: str) -> Cell:
         return f"[{found[1]}]({url})" if site else f"*{found[1]}*"
 
     text = _CHAPTER_LINK.sub(link, "".join(cell["source"]))
+    if site:
+        text = _WHEEL_LINK.sub(f"[this link]({site}{WHEEL})", text)
+        text = text.replace(f"pip install {WHEEL}", f"pip install {site}{WHEEL}")
+    else:
+        text = _WHEEL_LINK.sub("`pip wheel --no-deps .` in a clone of the repository", text)
     # Outside code, that is: `{name}` in backticks is no role.
     if left := _LEFTOVER.search(re.sub(r"(?<![}`])`[^`\n]+`", "", text)):
         raise ValueError(f"{left[0]!r} is MyST that a plain notebook cannot show")
@@ -98,8 +136,13 @@ def _plain(cell: Cell, site: str) -> Cell:
 def convert(chapter: str, site: str = "") -> str:
     """Give the text of a chapter's notebook. `site` is the book's address, if it has one."""
     body = re.sub(r"\A---\n.*?\n---\n", "", chapter, flags=re.S)
-    cells = [_plain(cell, site) for cell in _cells(body)]
-    return dumps([install_cell(site and site + WHEEL), *cells])
+    cells = [_plain(cell, site) for cell in _fold_answers(_cells(body))]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    python = "".join(map(TransformerManager().transform_cell, code))
+    setup = install_cell(site and site + WHEEL, libraries(python))
+    # After the title and its introduction, but before any code.
+    at = int(bool(cells) and cells[0]["cell_type"] == "markdown")
+    return dumps([*cells[:at], setup, *cells[at:]])
 
 
 def has_code(chapter: Path) -> bool:

@@ -1,12 +1,14 @@
 """Join the built pages into one, and print it with Chromium."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from html import escape
+from io import BytesIO
 from pathlib import Path
 
 from bs4 import BeautifulSoup, Tag
 from playwright.sync_api import Browser, sync_playwright
+from pypdf import PdfReader
 
 from book_tools import ROOT, SITE
 from book_tools.chromium import MISSING, find_chromium
@@ -42,12 +44,14 @@ def _article(name: str, page: BeautifulSoup) -> Tag:
     return article
 
 
-def join(site: Path) -> str:
+def join(site: Path, numbers: Mapping[str, int] | None = None) -> str:
+    """Give the book as one page. `numbers` has the printed page on which each chapter starts."""
     pages = list(_pages(site))
     sheets = "".join(map(str, pages[0][1].select("link[rel=stylesheet]")))
     articles = {name: _article(name, page) for name, page in pages}
     contents = "".join(
-        f'<li><a href="#{name}">{escape(article.select("h1")[0].text)}</a></li>'
+        f'<li><a href="#{name}"><span>{escape(article.select("h1")[0].text)}</span>'
+        f"<span>{numbers[name] if numbers else ''}</span></a></li>"
         for name, article in articles.items()
     )
     return (
@@ -61,15 +65,14 @@ def join(site: Path) -> str:
     )
 
 
-def print_book(browser: Browser, site: Path, target: Path) -> None:
+def _print(browser: Browser, site: Path, html: str) -> bytes:
     # Beside the pages, so that their relative links to styles hold.
     whole = site / "chapters" / "whole-book.tmp.html"
-    whole.write_text(join(site), encoding="utf-8")
+    whole.write_text(html, encoding="utf-8")
     page = browser.new_page(java_script_enabled=False)  # so each timeline shows its key steps
     try:
         page.goto(whole.resolve().as_uri())
-        page.pdf(
-            path=target,
+        return page.pdf(
             format="A4",
             scale=0.82,
             margin={"top": "16mm", "bottom": "18mm", "left": "18mm", "right": "18mm"},
@@ -83,6 +86,16 @@ def print_book(browser: Browser, site: Path, target: Path) -> None:
     finally:
         page.close()
         whole.unlink()
+
+
+def print_book(browser: Browser, site: Path, target: Path) -> None:
+    """Print twice, as Chromium cannot say on which page a link ends until it has printed."""
+    draft = PdfReader(BytesIO(_print(browser, site, join(site))))
+    numbers = {
+        name.removeprefix("/"): draft.get_destination_page_number(place) + 1
+        for name, place in draft.named_destinations.items()
+    }
+    target.write_bytes(_print(browser, site, join(site, numbers)))
 
 
 if __name__ == "__main__":

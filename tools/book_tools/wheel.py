@@ -4,8 +4,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 from book_tools import ROOT
 
@@ -19,7 +20,7 @@ def build_wheel(folder: Path, site: str = "") -> Path:
         shutil.copytree(ROOT / "src", copy / "src", ignore=shutil.ignore_patterns("__pycache__"))
         for file in ("pyproject.toml", "README.md", "LICENSE"):
             shutil.copy(ROOT / file, copy)
-        address = copy / "src" / "autograd_lab" / "_address.py"
+        address = copy / "src" / "autograd_lab" / "_support" / "address.py"
         source = address.read_text(encoding="utf-8")
         source = source.replace('SITE = ""', f"SITE = {site!r}")
         address.write_text(source.replace('WHEEL = ""', f"WHEEL = {site and site + WHEEL!r}"))

@@ -1,4 +1,4 @@
-"""The function mode that shows the recorder each call, and what it takes to go unnoticed.
+"""The function mode, which shows the tracer each torch call.
 
 A dispatch mode or saved-tensor hooks would be simpler, but each makes the error itself vanish
 in some programs. See docs/architecture.md.
@@ -7,28 +7,24 @@ in some programs. See docs/architecture.md.
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-import torch
 from torch.compiler import is_compiling
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import TorchFunctionMode
 
 from autograd_lab._capture import refusals
-from autograd_lab._capture.compiled import never_compiled
-from autograd_lab._capture.effects import effect_of
-from autograd_lab._capture.places import RELAY
+from autograd_lab._capture.calls import after_call, before_call
 from autograd_lab._capture.recorder import Recorder
-
-_MOST_RELAYS = 1 << 14
-_RELAY = (lambda func, args, kwargs: func(*args, **kwargs)).__code__
-_HANDLER = handle_torch_function.__code__
-# The caller's code is kept so that its id cannot be reused.
-_relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
+from autograd_lab._capture.torch_api import modes
+from autograd_lab._capture.torch_api.operators import effect_of
 
 
 class _Mode(TorchFunctionMode):
-    @never_compiled
+    def __init__(self) -> None:
+        super().__init__()
+        self.blocks: list[None] = []  # those that are open; a list, as threads may share a mode
+
+    @modes.never_compiled
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
@@ -38,69 +34,45 @@ class _Mode(TorchFunctionMode):
         recorder, effect = Recorder.current, effect_of(func)
         if recorder is None or effect.trivial:
             return func(*args, **kwargs)
-        call = None
-        if not effect.ignored:
-            call = recorder.guard(recorder.before, func, effect, args, kwargs)
+        call = None if effect.ignored else before_call(recorder, func, effect, args, kwargs)
+        # On a device's thread the caller may be C++, with no frame at all.
+        run = recorder.locator.as_caller(sys._getframe().f_back)
         try:
-            result = _relay(sys._getframe(1))(func, args, kwargs)
+            result = run(func, args, kwargs)
         except BaseException as error:
             if call is not None:
-                recorder.guard(refusals.call_failed, recorder, call, error)
-            # Leave this frame and the relay out of the traceback.
-            second = error.__traceback__ and error.__traceback__.tb_next
-            error.__traceback__ = second and second.tb_next
+                refusals.call_failed(recorder, call, error)
+            # Leave `run` and this frame out of the traceback. Python 3.10 puts this frame back.
+            if (own := error.__traceback__) and own.tb_next:
+                error.__traceback__ = own.tb_next = own.tb_next.tb_next
             raise
         if call is not None:
-            recorder.guard(recorder.after, call, result)
+            after_call(recorder, call, result)
         return result
 
 
-def _relay(caller: FrameType) -> Any:
-    """Make a function that passes for the caller, so that warnings name the caller's line."""
-    if caller.f_code is _HANDLER and caller.f_back and caller.f_back.f_back:
-        caller = caller.f_back.f_back
-    code = caller.f_code
-    key = (id(code), caller.f_lasti)
-    known = _relays.get(key)
-    if known is None:
-        if len(_relays) >= _MOST_RELAYS:
-            _relays.clear()
-        line = caller.f_lineno or code.co_firstlineno
-        relay = _RELAY.replace(co_filename=code.co_filename, co_firstlineno=line, co_name=RELAY)
-        known = _relays[key] = (relay, code)
-    return FunctionType(known[0], caller.f_globals)
-
-
 @contextmanager
-def watching() -> Iterator[None]:
-    """Record this thread's calls, unless a mode already does."""
-    stack = torch.overrides._get_current_function_mode_stack
-    if any(isinstance(each, _Mode) for each in stack()):
-        yield
-        return
-    mode = _Mode()
-    torch.overrides._push_mode(mode)
+def on_this_thread() -> Iterator[None]:
+    """Record this thread's calls. Blocks may overlap in any order: the last to end stops it."""
+    mode = next((each for each in modes.function_modes() if isinstance(each, _Mode)), None)
+    if mode is None:
+        modes.push(mode := _Mode())
+    mode.blocks.append(None)
     try:
         yield
     finally:
-        # The program may have entered a mode of its own, and not left it.
-        if mode in stack():
-            others = list(iter(torch.overrides._pop_mode, mode))
-            for each in reversed(others):
-                torch.overrides._push_mode(each)
+        mode.blocks.pop()
+        if not mode.blocks:
+            modes.remove(mode)
 
 
-def is_alone() -> bool:
+def active() -> TorchFunctionMode | None:
+    """Give our mode, if torch would show it a call that is made now."""
+    stack = modes.function_modes() if modes.are_on() else ()
+    return next((each for each in stack if isinstance(each, _Mode)), None)
+
+
+def is_only_mode() -> bool:
     """Say whether ours is the only mode, so that leaving it gives plain PyTorch."""
-    stack = torch.overrides._get_current_function_mode_stack()
+    stack = modes.function_modes()
     return len(stack) == 1 and isinstance(stack[0], _Mode)
-
-
-def unwatched(function: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch.overrides._pop_mode_temporarily():
-        return function(*args, **kwargs)
-
-
-def has_torch_function(_recorder: Recorder, original: Any, arguments: Any) -> bool:
-    """Answer as if there were no trace. Transformer layers ask, and leave their fast path."""
-    return unwatched(original, arguments) if is_alone() else original(arguments)

@@ -1,74 +1,91 @@
-"""Read what a new node has saved, and set a watch on each tensor."""
+"""Read what new nodes have saved, and follow each saved tensor from then on."""
 
 import weakref
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
-from autograd_lab._capture import nodes
-from autograd_lab._capture.calls import Call
-from autograd_lab._capture.ledger import Ledger, Watch
-from autograd_lab._capture.packed import REGIONS, contents
-from autograd_lab._capture.replay import hidden_saves
-from autograd_lab._capture.tensors import (
+from autograd_lab._capture.recorder import Recorder
+from autograd_lab._capture.state import NODE_INFO, LiveSave, NodeInfo, StorageState, info_for
+from autograd_lab._capture.subscribers import Call
+from autograd_lab._capture.torch_api import nodes, saved
+from autograd_lab._capture.torch_api.derivatives import PASSES_GRADIENT_ON
+from autograd_lab._capture.torch_api.replay import hidden_saves
+from autograd_lab._capture.torch_api.tensors import (
     base_of,
-    dense,
     is_parameter,
+    is_temporary,
     region_of,
     shape_of,
+    storages_of,
+    strided_values,
     version_of,
 )
-from autograd_lab._records import Keeper, Place, Saved, Written
+from autograd_lab._records import SavedBy, SaveEvent, SourceLocation
 
-if TYPE_CHECKING:
-    from autograd_lab._capture.recorder import Recorder
-
-_KEY = "autograd_lab"
-
-
-@dataclass(slots=True)
-class Account:
-    """What the tracer knows of a node. It is kept in the node's metadata."""
-
-    place: Place
-    watches: list[Watch]
-    # The watches of the checkpointed region that will recompute this node's saves.
-    region: "weakref.ref[Any] | None" = None
-    ran_at: Place | None = None  # the last backward to run the node
-    freed_at: Place | None = None
+# The attribute of a checkpoint's unpack hook that holds its `CheckpointForward`.
+CHECKPOINT_ATTRIBUTE = "autograd_lab_checkpoint"
+_MOST_TEMPORARY_SAVES = 1 << 14
 
 
-def account_of(node: nodes.Node) -> Account | None:
-    return node.metadata.get(_KEY)
-
-
-def watches_of(node: nodes.Node) -> list[Watch]:
-    account = node.metadata.get(_KEY)
-    return account.watches if account else []
-
-
-def open_account(node: nodes.Node, place: Place) -> Account:
-    account = node.metadata.get(_KEY)
-    if account is None:
-        account = node.metadata[_KEY] = Account(place, [])
-    return account
+def read_call(
+    recorder: Recorder,
+    call: Call,
+    place: SourceLocation,
+    outputs: list[Tensor],
+    written: list[tuple[Tensor, int]],
+    sequence_nr: int,
+) -> None:
+    """Read the nodes that a call has made, which are those up to `sequence_nr`."""
+    if written:
+        # Reading a written view's own grad_fn would make a new node.
+        bases = {id(tensor): base_of(tensor) for tensor, _ in written}
+        outputs = [bases.pop(id(each), each) for each in outputs] + list(bases.values())
+    call.may_have_pack_hook = call.effect.opaque or saved.hooks_are_on()
+    for tensor in call.tensors:
+        if is_parameter(tensor) and tensor.requires_grad:
+            state = recorder.storages.state_of(tensor)
+            if state.parameter_reported_to is not recorder.traces_token:
+                state.parameter_reported_to = recorder.traces_token
+                for subscriber in recorder.subscribers:
+                    subscriber.on_parameter(state.storage, place)
+    reachable = None
+    if recorder.has_large_graphs and call.effect.is_builtin and not call.may_have_pack_hook:
+        reachable = storages_of([*call.tensors, *outputs])
+    for node in nodes.made_between(outputs, call.sequence_nr, sequence_nr):
+        read_node(recorder, node, place, call.effect.name, call, reachable)
 
 
 def read_node(
-    recorder: "Recorder", node: nodes.Node, place: Place, operation: str, call: Call | None = None
+    recorder: Recorder,
+    node: nodes.Node,
+    place: SourceLocation,
+    operation: str,
+    call: Call | None = None,
+    reachable: set[int] | None = None,
 ) -> None:
+    """Record a node's saves.
+
+    `reachable` has the storages of the call's arguments and results. A save on any other is a
+    temporary of the operator, such as dropout's mask, which the program cannot write to. Only
+    `draw` needs it, so one record, which is never watched, serves all its repeats.
+    """
     name = nodes.name_of(node)
     if call and name == "CopySlices":
-        _read_hidden(recorder, node, place, call)
-    slots = nodes.slots_of(node)
-    if not slots or _KEY in (metadata := node.metadata):
+        _read_copy_slices(recorder, node, place, call)
+    slots = saved.slots_of(node, call.tensors if call and not call.effect.opaque else ())
+    if not (slots or name in PASSES_GRADIENT_ON) or NODE_INFO in (metadata := node.metadata):
         return
-    account = metadata[_KEY] = Account(place, [])
-    observers = recorder.observers()
-    # A call that writes may have saved the tensor first.
-    unsure = call is not None and (call.tails or call.effect.opaque)
-    packs = call is None or call.packs
+    info = metadata[NODE_INFO] = NodeInfo(place, [])
+    if not slots:
+        return
+    subscribers = recorder.subscribers.of_calls()
+    # A call that writes may have saved the tensor first, at an earlier version.
+    may_be_stale = call and (
+        call.effect.opaque or (call.last_writes and call.effect.kind != "statistics")
+    )
+    is_last = may_be_stale and call and not call.effect.opaque and nodes.is_newest(node)
+    packs = call is None or call.may_have_pack_hook
     for slot, raw in slots:
         held, hook = raw.data, raw.unpack_hook if packs else None
         if held is None and hook is None:
@@ -76,106 +93,139 @@ def read_node(
         if call:
             call.saves = True
         if hook is None:
+            if reachable is not None and is_temporary(held, reachable):
+                key = (id(place), name, slot, held.shape)
+                info.saves.append(
+                    recorder.temporary_saves.get(key)
+                    or _first_temporary_save(recorder, key, held, place, operation)
+                )
+                continue
             found = [held]
-        elif region := REGIONS.get(id(hook)):
-            account.region = weakref.ref(region)
-            continue
-        elif not (found := contents(raw)):
+        elif checkpoint := getattr(hook, CHECKPOINT_ATTRIBUTE, None):
+            info.checkpoint = weakref.ref(checkpoint)
+            break
+        elif not (found := saved.contents(raw)):
             recorder.blind_spot("tensors that a saved-tensor hook packed away")
         for tensor in found:
-            keeper: Keeper = "node" if hook is None else "hook"
-            version = nodes.saved_version(node, slot, raw) if unsure and not hook else None
-            new = watch(recorder, tensor, place, operation, name, slot, keeper, call, version)
-            account.watches.append(new)
-            for observer in observers:
-                observer.saved(node, new, tensor)
+            # The newest node saves its result after the write. To ask for a saved version is slow.
+            is_fresh = not may_be_stale or hook or (slot == "result" and is_last)
+            version = None if is_fresh else saved.saved_version(node, slot, raw)
+            by: SavedBy = "node" if hook is None else "hook"
+            save = record_save(recorder, tensor, place, operation, name, slot, by, call, version)
+            info.saves.append(save)
+            for subscriber in subscribers:
+                subscriber.on_save(node, save, tensor)
 
 
-def _read_hidden(recorder: "Recorder", node: nodes.Node, place: Place, call: Call) -> None:
-    account = open_account(node, place)
-    if call.func is None:
+def _first_temporary_save(
+    recorder: Recorder, key: tuple[Any, ...], tensor: Tensor, place: SourceLocation, operation: str
+) -> LiveSave:
+    if len(recorder.temporary_saves) >= _MOST_TEMPORARY_SAVES:  # the shapes never repeat
+        recorder.temporary_saves.clear()
+    _, node, slot, _ = key
+    save = recorder.temporary_saves[key] = record_save(
+        recorder, tensor, place, operation, node, slot, "node"
+    )
+    save.release()
+    return save
+
+
+def _read_copy_slices(
+    recorder: Recorder, node: nodes.Node, place: SourceLocation, call: Call
+) -> None:
+    """The node of an in-place operation on a view does not show its saves."""
+    info, name = info_for(node, place), call.effect.name
+    if call.func is None or info.saves:
         return
     before = dict(zip(map(id, call.tensors), call.versions, strict=True))
-    needed_grad = call.needed_grad or set()
-    for slot, tensor, early in hidden_saves(call.func, call.args, call.kwargs, needed_grad):
-        version = before[id(tensor)] if early else None
-        names = (call.effect.name, "CopySlices", slot)
-        new = watch(recorder, tensor, place, *names, "node", call, version)
-        new.alias, call.saves = tensor.detach(), True
-        account.watches.append(new)
+    found = hidden_saves(call.func, call.args, call.kwargs, call.required_grad or set())
+    for slot, tensor, before_write in found:
+        version = before[id(tensor)] if before_write else None
+        save = record_save(recorder, tensor, place, name, "CopySlices", slot, "node", call, version)
+        save.alias, call.saves = tensor.detach(), True
+        info.saves.append(save)
 
 
-def watch(
-    recorder: "Recorder",
+def record_save(
+    recorder: Recorder,
     tensor: Tensor,
-    place: Place,
+    place: SourceLocation,
     operation: str,
     node: str,
     slot: str,
-    keeper: Keeper,
+    saved_by: SavedBy,
     call: Call | None = None,
     version: int | None = None,
     checked: bool = False,
-) -> Watch:
-    """Record one save. `version` is the one it was saved at, if that may not be today's."""
-    values, now = dense(tensor), version_of(tensor)
+) -> LiveSave:
+    """Record one save. `version` is the one it was saved at, if that may not be its present one."""
+    storages, values, now = recorder.storages, strided_values(tensor), version_of(tensor)
     version = now if version is None else version
     if values is None:
-        ledger, entry, region = Ledger(), None, None
+        state, entry, region = StorageState(), None, None
     else:
-        memory = values.untyped_storage()
-        region = region_of(values)
-        entry = recorder.ledgers.on(memory, values, region)
-        ledger = entry.ledgers[0]
+        memory, region = values.untyped_storage(), region_of(values)
+        entry = storages.entry_for(memory, values, region)
+        state = entry.states[0]
     if slot.startswith("result"):
         role = "output"
         if place.direct and slot == "result":
-            ledger.name(place.target)
+            state.name(place.target)
     else:
-        role = "weight" if is_parameter(base_of(tensor)) else "input"
-    save = Saved(
-        place,
-        call.number if call else recorder.next_call(),
-        ledger.storage,
-        region,
-        version,
-        recorder.ledgers.counter(tensor, ledger) if ledger.has_aliases else 0,
-        operation,
-        node,
-        slot,
-        role,
-        region.shape if region and values is tensor else shape_of(tensor),
-        0 if values is None else values.nbytes,
-        checked or keeper == "node",
-        keeper,
-        call is not None and role == "input" and not tensor.requires_grad,
-        _operand(tensor, place, call) if place.direct else "",
+        # A view of a DTensor does not know its base.
+        is_weight = is_parameter(base_of(tensor)) or (
+            values is not tensor and state.parameter_reported_to
+        )
+        role = "weight" if is_weight else "input"
+    last = state.last_write.event
+    event = SaveEvent(
+        place=place,
+        call=call.number if call else storages.next_call(),
+        storage=state.storage,
+        region=region,
+        version=version,
+        counter=storages.counter_of(tensor, state) if state.has_other_counters else 0,
+        operation=operation,
+        node=node,
+        slot=slot,
+        role=role,
+        shape=region.shape if region and values is tensor else shape_of(tensor),
+        nbytes=0 if values is None else values.nbytes,
+        checked=checked or saved_by == "node",
+        saved_by=saved_by,
+        constant=call is not None and role == "input" and not tensor.requires_grad,
+        computed=role == "output" or base_of(tensor).grad_fn is not None,
+        operand=_operand(tensor, place, call) if place.direct else "",
+        stored_at=last.place if last and last.history else None,
     )
-    if save.operand and tensor.is_leaf and tensor.requires_grad:
-        ledger.name(save.operand)
-    new = Watch(save, ledger, ledger.tail, tensor.dtype)
-    ledger.guard(new)
+    if event.operand and tensor.is_leaf and tensor.requires_grad:
+        state.name(event.operand)
+    save = LiveSave(event, state, tensor.dtype)
+    state.snapshot_before_write(save)
     if call and call.overlapped and id(tensor) in call.overlapped:
-        new.since, new.copy = call.tails.get(ledger, ledger.tail), call.overlapped[id(tensor)]
-        if ledger not in call.tails:  # it was written as another storage
-            access = (place, save.call, ledger.storage, None, now, save.counter)
-            new.foreign = (Written(*access, 0, "foreign"),)
+        save.memory = entry
+        save.write_before, save.snapshot = (
+            call.last_writes.get(state, save.write_before),
+            call.overlapped[id(tensor)],
+        )
+        if state not in call.last_writes:  # the same memory was written as another storage
+            save.add_inferred_write(place, "foreign", version=now)
     elif call and version != now:
-        if ledger in call.tails:
-            new.since = call.tails[ledger]
+        if state in call.last_writes:
+            save.write_before = call.last_writes[state]
         else:  # the call wrote to something that it had made itself
-            access = (place, save.call, ledger.storage, None, now, save.counter)
-            new.foreign = (Written(*access, now - version, "method"),)
+            save.add_inferred_write(place, "method", version=now, bumps=now - version)
     elif values is not None and not (values.is_conj() or values.is_neg()):
-        new.memory = entry
+        save.memory = entry
         # NumPy, DLPack and buffers all make a storage fixed in size, whichever way it goes.
-        if ledger.shared_at or not memory.resizable():
-            recorder.sentry.stand_over(new)
-    recorder.emit(save)
-    return new
+        if state.shared_at or not memory.resizable():
+            for subscriber in recorder.subscribers:
+                subscriber.on_shared_memory(save)
+    recorder.emit(event)
+    return save
 
 
-def _operand(tensor: Tensor, place: Place, call: Call | None) -> str:
+def _operand(tensor: Tensor, place: SourceLocation, call: Call | None) -> str:
     """Name the saved tensor, where the line's expression has several that it could be."""
     if call and len(place.operands) == len(call.args):
         for name, argument in zip(place.operands, call.args, strict=True):

@@ -1,6 +1,7 @@
 """Assign exercises to a class, and grade what comes back.
 
-assignment → handout → (the class) → collect → saved → program → marking → gradebook, feedback
+assignment → handout → (the class) → collect (saved or script, sites, attachments)
+→ program → marking → gradebook, flags, feedback
 """
 
 

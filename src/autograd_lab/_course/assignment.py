@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from autograd_lab._course import CourseError
-from autograd_lab._course.saved import decode
 from autograd_lab.exercises._catalogue import select
 from autograd_lab.exercises._exercise import Exercise
 
@@ -23,7 +22,7 @@ class Assignment:
     seed: int | None
 
     @classmethod
-    def of(cls, wanted: list[str], seed: int | None = None) -> Self:
+    def of(cls, wanted: list[str], seed: int | None = None) -> "Assignment":
         """Make one from the names of chapters and exercises."""
         try:
             return cls({each.name: each.points for each in select(wanted, seed)}, seed)
@@ -49,11 +48,11 @@ class Assignment:
         return json.dumps(stored, indent=2) + "\n"
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path) -> "Assignment":
         """Read the folder that `assign` wrote, or the file in it."""
         file = path / FILE if path.is_dir() else path
         try:
-            return cls.parse(json.loads(decode(file.read_bytes()), object_pairs_hook=_no_repeats))
+            return cls.parse(json.loads(file.read_bytes(), object_pairs_hook=_no_repeats))
         except OSError as error:
             advice = "Give the folder that `assign` wrote first, then the submissions"
             raise CourseError(f"cannot read {file}: {error.strerror}. {advice}.") from None
@@ -61,7 +60,7 @@ class Assignment:
             raise CourseError(f"{file} is not a valid assignment: {error}") from None
 
     @classmethod
-    def parse(cls, stored: Any) -> Self:
+    def parse(cls, stored: Any) -> "Assignment":
         if not isinstance(stored, dict) or "format" not in stored:
             raise ValueError('it has no "format"')
         if stored["format"] != FORMAT:
@@ -70,6 +69,8 @@ class Assignment:
             )
         # A lost seed must not pass for the book's variant: the whole class would fail.
         seed, names, points = stored.get("seed", ""), stored.get("exercises"), stored.get("points")
+        if isinstance(seed, float) and seed.is_integer():
+            seed = int(seed)
         if seed is not None and type(seed) is not int:
             raise ValueError('"seed" must be a whole number or null')
         if not (names and isinstance(names, list) and all(isinstance(n, str) for n in names)):

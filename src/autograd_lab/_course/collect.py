@@ -9,32 +9,27 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from autograd_lab._course import CourseError
-from autograd_lab._course.saved import Cells, one_line, read_cells, student_name
+from autograd_lab._course.attachments import attachments
+from autograd_lab._course.saved import decode, one_line, read_cells, shown_passes
+from autograd_lab._course.script import script_cells
+from autograd_lab._course.sites import origins
+from autograd_lab._course.submission import Submission
 
 _LARGEST = 256 << 20
 _DEEPEST = 3
 _CLUTTER = re.compile(
     r"(^|/)(__MACOSX|__pycache__|\.ipynb_checkpoints|\.git|\.venv|\.virtual_documents|\.DS_Store"
-    r"|Thumbs\.db|desktop\.ini|\._[^/]*)(/|$)"
+    r"|site-packages|Thumbs\.db|desktop\.ini|\._[^/]*)(/|$)"
 )
 _UTF8_NAME = 0x800
-
-
-@dataclass(frozen=True)
-class Submission:
-    label: str  # its path among the submissions
-    cells: Cells = field(default_factory=dict)
-    problem: str = ""  # why it could not be read
-
-    @property
-    def student(self) -> str:
-        return student_name(self.cells) or PurePosixPath(self.label).stem
+_SCRIPT = re.compile(r"\.py(\.txt)?$", re.I)
+_CODING = re.compile(r"# -\*- coding|#!.*python")  # how an export begins, whatever its name
 
 
 def collect(path: Path, ignore: Collection[Path] = ()) -> tuple[list[Submission], list[str]]:
@@ -53,8 +48,11 @@ def collect(path: Path, ignore: Collection[Path] = ()) -> tuple[list[Submission]
     if not found:
         raise CourseError(f"there are no submissions in {path}")
     found.sort(key=lambda each: (each.label.casefold(), each.label))
-    extras = _attachments(found)
-    return _numbered([each for each in found if each.label not in extras]), extras
+    known = origins({each.label: each.first_line for each in found})
+    found = [replace(each, origin=known.get(each.label)) for each in found]
+    attached = attachments(found)
+    extras = [each.label for each in found if each in attached]
+    return _numbered([each for each in found if each not in attached]), extras
 
 
 def _folder(folder: Path, prefix: str, ignore: set[Path]) -> Iterator[Submission]:
@@ -87,7 +85,7 @@ def _file(label: str, opener: Callable[[], IO[bytes]], depth: int) -> Iterator[S
         if len(data) > _LARGEST:
             raise ValueError(f"The file is over {_LARGEST >> 20} MB. Clear its outputs.")
         if not label.lower().endswith(".zip"):
-            yield Submission(label, read_cells(data))
+            yield _read(label, data)
         elif depth >= _DEEPEST:
             raise ValueError(f"Zips inside zips are opened only {_DEEPEST} deep.")
         else:
@@ -97,6 +95,17 @@ def _file(label: str, opener: Callable[[], IO[bytes]], depth: int) -> Iterator[S
         yield Submission(label, problem=str(error))
     except Exception as error:  # each kind of compression has errors of its own
         yield Submission(label, problem=f"The file could not be read ({error}).")
+
+
+def _read(label: str, data: bytes) -> Submission:
+    text = decode(data)
+    first_line = one_line(text[:400].partition("\n")[0])
+    try:
+        if text[:1] not in ("{", "") and (_SCRIPT.search(label) or _CODING.match(first_line)):
+            return Submission(label, script_cells(text), is_script=True)
+        return Submission(label, read_cells(text), passes=shown_passes(text))
+    except ValueError as error:
+        return Submission(label, problem=str(error), first_line=first_line)
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -113,21 +122,6 @@ def _decode_name(raw: bytes, otherwise: str) -> str:
         return raw.decode()
     except UnicodeDecodeError:
         return otherwise
-
-
-def _attachments(found: list[Submission]) -> list[str]:
-    """Find files named like a notebook beside them, or in one student's own folder or zip."""
-    paths = {each.label: PurePosixPath(each.label) for each in found}
-    notebooks = [paths[each.label] for each in found if not each.problem]
-    stems = {path.with_suffix("") for path in notebooks}
-    held = Counter(folder for path in notebooks for folder in path.parents)
-    everything = Counter(folder for path in paths.values() for folder in path.parents)
-
-    def is_attached(path: PurePosixPath) -> bool:
-        own = any(held[each] == 1 and everything[each] < len(paths) for each in path.parents)
-        return path.suffix.lower() != ".ipynb" and (own or path.parent / path.stem in stems)
-
-    return [each.label for each in found if each.problem and is_attached(paths[each.label])]
 
 
 def _numbered(found: list[Submission]) -> list[Submission]:

@@ -7,35 +7,29 @@ from html import escape
 from itertools import count
 from urllib.parse import quote
 
+from autograd_lab._course.flags import flags
 from autograd_lab._course.grading import Marks
 from autograd_lab._render.markup import Table, plural, style
+from autograd_lab.exercises._result import Status
 
 FOLDER = "feedback"
 SUMMARY = "summary.html"
 
+_STATUSES: tuple[Status, ...] = ("passed", "failed", "unanswered", "not attempted")
 _FOLLOW_THE_SYSTEM = (
     '<script>if (matchMedia("(prefers-color-scheme: dark)").matches) '
     'document.documentElement.dataset.theme = "dark"</script>'
 )
 
 
-def pages(everyone: Sequence[Marks], notes: Sequence[str]) -> dict[str, bytes]:
+def pages(
+    everyone: Sequence[Marks], notes: Sequence[str], extras: Sequence[str]
+) -> dict[str, bytes]:
     """Give each page by its path."""
     by_path = dict(zip(_paths(everyone), everyone, strict=True))
     texts = {path: _student_page(marks) for path, marks in by_path.items()}
-    texts[SUMMARY] = _summary(by_path, notes)
+    texts[SUMMARY] = _summary(by_path, notes, extras)
     return {path: text.encode(errors="replace") for path, text in texts.items()}
-
-
-def to_look_at(everyone: Sequence[Marks], extras: Sequence[str]) -> list[str]:
-    """List what the instructor should know before trusting the gradebook."""
-    submissions = [marks.submission for marks in everyone]
-    notes = [f"{each.label}: {each.problem}" for each in submissions if each.problem]
-    labels: dict[str, list[str]] = {}
-    for each in submissions:
-        labels.setdefault(each.student.casefold(), []).append(each.label)
-    notes += [f"One name, several rows: {', '.join(s)}" for s in labels.values() if len(s) > 1]
-    return notes + [f"{label}: passed over, as it came with a notebook." for label in extras]
 
 
 def _paths(everyone: Sequence[Marks]) -> Iterator[str]:
@@ -65,7 +59,7 @@ def _student_page(marks: Marks) -> str:
     return _page(submission.student, body)
 
 
-def _summary(by_path: dict[str, Marks], notes: Sequence[str]) -> str:
+def _summary(by_path: dict[str, Marks], notes: Sequence[str], extras: Sequence[str]) -> str:
     everyone = list(by_path.values())
     assignment = everyone[0].assignment
     rows = []
@@ -74,10 +68,11 @@ def _summary(by_path: dict[str, Marks], notes: Sequence[str]) -> str:
         statuses = Counter(each.status for each in results)
         effects = Counter(each.effect for each in results if each.effect).most_common(3)
         why = ", ".join(f"{effect} ({times})" for effect, times in effects)
-        rows.append([name, statuses["passed"], statuses["failed"], statuses["not attempted"], why])
-    table = Table(["Exercise", "Passed", "Failed", "Not attempted", "Commonest faults"], rows)
+        rows.append([name, *(statuses[each] for each in _STATUSES), why])
+    table = Table(["Exercise", *map(str.capitalize, _STATUSES), "Commonest faults"], rows)
     links = [
         f'<a href="{quote(path)}">{escape(marks.submission.student)}</a>: {marks.score:g}'
+        f"{' <b>(to look at)</b>' if any(flags(marks)) else ''}"
         f'<div class="agl-caption">{escape(marks.submission.label)}</div>'
         for path, marks in by_path.items()
     ]
@@ -85,6 +80,7 @@ def _summary(by_path: dict[str, Marks], notes: Sequence[str]) -> str:
         "To look at": _list([escape(note) for note in notes]),
         "Exercises": table._repr_html_(),
         f"Scores, out of {assignment.possible:g}": _list(links),
+        "Attachments, which have no row": _list([escape(label) for label in extras]),
     }
     body = "".join(f"<section><h2>{h}</h2>{part}</section>" for h, part in sections.items() if part)
     return _page(plural(len(everyone), "submission"), body)

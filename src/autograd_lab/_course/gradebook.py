@@ -17,10 +17,17 @@ def gradebook(everyone: Sequence[Marks]) -> bytes:
     assignment = everyone[0].assignment
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow(["submission", "student", "score", "possible", *assignment.points])
+    from_a_site = any(marks.submission.origin for marks in everyone)
+    last = ["site_id"] if from_a_site else []
+    table.writerow(["submission", "student", "score", "possible", *assignment.points, *last])
     for marks in everyone:
-        names = marks.submission.label, marks.submission.student
-        numbers = marks.score, assignment.possible, *marks.earned
-        table.writerow([*(_FORMULA.sub(r"\1'", n) for n in names), *(f"{n:g}" for n in numbers)])
+        file = marks.submission
+        numbers = [f"{n:g}" for n in (marks.score, assignment.possible, *marks.earned)]
+        ids = [_as_text(file.origin.id if file.origin else "")] if from_a_site else []
+        table.writerow([_as_text(file.label), _as_text(file.student), *numbers, *ids])
     # Excel reads UTF-8 only after a byte-order mark.
     return text.getvalue().encode("utf-8-sig")
+
+
+def _as_text(name: str) -> str:
+    return _FORMULA.sub(r"\1'", name)

@@ -7,15 +7,17 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from importlib.metadata import version
+from importlib.metadata import requires, version
 from importlib.util import find_spec
 from pathlib import Path
 
 from autograd_lab._course import CourseError
 from autograd_lab._course.assignment import Assignment
-from autograd_lab._extras import missing
+from autograd_lab._support.extras import missing
 
 _PLUGIN = "autograd_lab._course.otter_plugin.Grader"
+# On Linux, the plain release is the CUDA build: gigabytes to install, and more memory to run.
+_CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 _TEST = """\
 from otter.test_files import test_case
 
@@ -46,8 +48,7 @@ def autograder(assignment: Assignment) -> bytes:
         for name, points in assignment.points.items():
             (folder / "tests" / f"{name}.py").write_text(_TEST.format(name=name, points=points))
         wheel = _pack_ourselves(folder)
-        needs = [f"{each}=={version(each).partition('+')[0]}" for each in ("torch", "numpy")]
-        needs.append(f"/autograder/source/files/{wheel}")
+        needs = [*_requirements(), f"/autograder/source/files/{wheel}"]
         (folder / "requirements.txt").write_text("\n".join(needs))
         (folder / "otter_config.json").write_text(json.dumps(config))
         python = "{}.{}".format(*sys.version_info)
@@ -56,6 +57,18 @@ def autograder(assignment: Assignment) -> bytes:
         if done.returncode:
             raise CourseError(f"otter generate failed:\n{done.stderr[-1500:]}")
         return (folder / "autograder.zip").read_bytes()
+
+
+def _requirements() -> list[str]:
+    """Pin what a mark depends on. torch is its CPU build, whichever the instructor has."""
+    torch, numpy = (version(each).partition("+")[0] for each in ("torch", "numpy"))
+    others = [each for each in requires("autograd-lab") or [] if "extra ==" not in each]
+    return [
+        f"--extra-index-url {_CPU_WHEELS}",
+        f"torch=={torch}+cpu",
+        f"numpy=={numpy}",
+        *(each for each in others if each not in ("torch", "numpy")),
+    ]
 
 
 def _pack_ourselves(folder: Path) -> str:

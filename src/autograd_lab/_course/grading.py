@@ -10,13 +10,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from multiprocessing.connection import wait
 from typing import Any
 
 from autograd_lab._course import CourseError
 from autograd_lab._course.assignment import Assignment
-from autograd_lab._course.collect import Submission
+from autograd_lab._course.saved import checked_seeds
+from autograd_lab._course.submission import Submission
 from autograd_lab._course.worker import OUT_OF_MEMORY, READY, Limits, rehearse, work
 from autograd_lab.exercises._result import Result
 
@@ -45,8 +47,30 @@ class Marks:
     def unmarked(self) -> list[str]:
         return list(self.assignment.points)[len(self.results) :]
 
+    @cached_property
+    def other_seeds(self) -> dict[str, set[str]]:
+        """The exercises that the notebook checks, but only as other variants, with those seeds."""
+        checked = checked_seeds(self.submission.cells)
+        return {
+            each.name: seeds
+            for each in self.assignment.exercises
+            if each.varies
+            and str(each.seed) not in (seeds := checked.get(each.name, set()))
+            # A seed that is held in a variable may well be the right one.
+            and seeds
+            and all(seed == "None" or not seed.isidentifier() for seed in seeds)
+        }
+
+    def add(self, result: Result) -> None:
+        lines = [result.message]
+        if not result and result.name in self.other_seeds:
+            lines += ["Your `check` has another seed than this assignment. Is it the right file?"]
+        elif not result and result.name in self.submission.passes:
+            lines += ["Your notebook's saved output shows a pass. Ask your instructor to look."]
+        self.results.append(replace(result, message="\n".join(lines)))
+
     def fail_next(self, reason: str) -> None:
-        self.results.append(Result(self.unmarked[0], "failed", reason, "error"))
+        self.add(Result(self.unmarked[0], "failed", reason, "error"))
 
 
 def grade(
@@ -108,7 +132,7 @@ class _Worker:
             elif message == OUT_OF_MEMORY:
                 return self._give_up(self._too_big)
             else:
-                self.marks.results.append(Result(**json.loads(message)))
+                self.marks.add(Result(**json.loads(message)))
             if not self.marks.unmarked:
                 return False
         if not alive:

@@ -16,8 +16,8 @@ then run the `check` below it. Keep the answer's name. You may add cells and hel
 3. `check` marks code at once. It only records a prediction or a line number, to be marked later.
 4. Save, and hand in the `.ipynb` file (on Colab: *File*, *Download*, *Download .ipynb*).
 
-Your code is run afresh for marking, and saved outputs are not read. An exercise earns all its \
-points or none. If you define an answer twice, the one further down counts.
+Your code is run afresh for marking, and saved outputs earn nothing. An exercise earns all its \
+points or none. If you fill in a prediction or a line number twice, the one further down counts.
 
 To see the fault in a function, run `from autograd_lab import trace` in a new cell. Then run the \
 function and its backward inside `with trace() as t:`. An error comes with a report. If there is \

@@ -27,13 +27,11 @@ def mark(program: Program, exercise: Exercise) -> Result:
         if result or (exercise.is_question and result.status == "failed"):
             break
     else:
-        result = next((each for each in results if each.status == "failed"), _blank(exercise))
+        result = next((e for e in results if e.status != "not attempted"), _blank(exercise))
     message = result.message[:_LONGEST]
     if not results:
         absent = f"No code cell defines `{exercise.answer_name}`."
         message = "\n".join([absent, *program.problems[:_MOST_PROBLEMS]])
-    if not result and program.is_another_variant(exercise):
-        message += "\nYour `check` has another seed than this assignment: is it the right notebook?"
     return replace(result, message=message, report=result.report[:_LONGEST])
 
 

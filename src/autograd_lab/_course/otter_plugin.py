@@ -7,6 +7,9 @@ from typing import Any
 from nbformat.v4 import new_code_cell, new_notebook
 from otter.plugins import AbstractOtterPlugin
 
+# Gradescope kills the whole run at 768 MB by default, and Otter and torch take much of that.
+_MEGABYTES = 192
+
 
 class Grader(AbstractOtterPlugin):  # type: ignore[misc]
     def before_execution(self, submission: Any) -> Any:
@@ -22,6 +25,7 @@ class Grader(AbstractOtterPlugin):  # type: ignore[misc]
         from autograd_lab._course.worker import Limits
 
         submissions, _ = collect(Path(self.submission_path))
-        [marks] = grade(Assignment.parse(self.plugin_config), submissions, Limits(), jobs=1)
+        limits = Limits(megabytes=_MEGABYTES)
+        [marks] = grade(Assignment.parse(self.plugin_config), submissions, limits, jobs=1)
         told = {result.name: (bool(result), repr(result)) for result in marks.results}
         return new_notebook(cells=[new_code_cell(f"marks = {told!a}")])

@@ -5,6 +5,7 @@ Nothing else is run, which is why an experiment that hangs or crashes costs its 
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from autograd_lab._course.saved import Cells
 from autograd_lab._course.statements import Statement, compiled, parse
@@ -12,6 +13,15 @@ from autograd_lab.exercises._exercise import Exercise
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_MOST_CHECKS = 5  # each may cost a run of the answer, and all share one limit on time
+
+
+class _Check(NamedTuple):
+    """A call of `check`."""
+
+    statement: Statement
+    exercise: str
+    answer: ast.expr
 
 
 class Program:
@@ -25,50 +35,48 @@ class Program:
             name for each in self._all if isinstance(each.node, _IMPORTS) for name in each.binds
         } | {"torch", "nn"}
         self._changes = {each: each.binds | self._alters(each) for each in self._all}
-        self._checks = [(each, call) for each in self._all for call in _check_calls(each.node)]
+        self._checks = [check for each in self._all for check in _checks_in(each)]
 
     def readings(self, exercise: Exercise) -> Iterator[list[Statement]]:
         """Give the ways to read an answer, as statements to run, the likeliest first."""
+        seen = []
+        for reading in self._readings(exercise):
+            if reading not in seen:
+                seen.append(reading)
+                yield reading
+
+    def _readings(self, exercise: Exercise) -> Iterator[list[Statement]]:
         name = exercise.answer_name
         pool = self._without_leftovers(exercise)
-        checks = self._checks_of(exercise)
+        # A question must not get several guesses, so only its last check counts.
+        checks = [each for each in reversed(self._checks) if each.exercise == exercise.name]
+        checks = checks[: 1 if exercise.is_question else _MOST_CHECKS]
         if own := [each for each in pool if name in self._changes[each]]:
-            # Two answers may each have a helper of one name. First, the one that `check` saw.
-            upto = max(each.cell for each in [own[-1], *(each for each, _ in checks)])
-            first = self._needed({name}, pool, upto)
-            yield first
-            if (last := self._needed({name}, pool, pool[-1].cell)) != first:
-                yield last
-            # An experiment may have taken the name since, as in `loss = loss(x)`.
-            if defs := [n for n, each in enumerate(own, 1) if isinstance(each.node, _DEFINITIONS)]:
-                since = own[defs[-1] :]
-                if since and not exercise.is_question:
-                    yield self._needed({name}, [e for e in pool if e not in since], upto)
+            # A cell may reuse a name after the check. First, the values that the check saw.
+            ends = [own[-1], *(each.statement for each in checks)]
+            yield self._needed({name}, pool, max(ends, key=self._place.__getitem__))
+            if not exercise.is_question:
+                # Cells need not have run in their order, and an experiment may have taken the
+                # answer's own name since, as in `loss = loss(x)`.
+                defs = [n for n, each in enumerate(own) if isinstance(each.node, _DEFINITIONS)]
+                since = own[defs[-1] + 1 :] if defs else []
+                sound = [each for each in pool if each not in since]
+                for end in [*ends[1:], own[-1 - len(since)], pool[-1]]:
+                    yield self._needed({name}, sound, end)
+                    yield self._needed({name}, pool, end)
+            yield self._needed({name}, pool, pool[-1])
         # The student may have given `check` an answer under another name, or under none.
-        for statement, call in checks[-1:]:
-            if ast.unparse(call.args[1]) != name:
-                node = ast.Assign([ast.Name(name, ast.Store())], call.args[1])
-                ast.fix_missing_locations(ast.copy_location(node, call))
-                naming = compiled(node, statement.cell, f"cell {statement.cell}")
-                yield [*self._needed(set(naming.reads), pool, statement.cell), naming]
+        for check in checks:
+            if ast.unparse(check.answer) != name:
+                node = ast.Assign([ast.Name(name, ast.Store())], check.answer)
+                ast.fix_missing_locations(ast.copy_location(node, check.answer))
+                naming = compiled(node, check.statement.cell, f"cell {check.statement.cell}")
+                yield [*self._needed(set(naming.reads), pool, check.statement), naming]
 
     @property
     def problems(self) -> list[str]:
         """Say what is wrong with each cell that cannot be run."""
         return [f"In {each.place}: {each.problem}" for each in self._all if each.problem]
-
-    def is_another_variant(self, exercise: Exercise) -> bool:
-        """Tell whether the notebook checks this exercise, but never with the right seed."""
-        seeds = [
-            next((ast.unparse(word.value) for word in call.keywords if word.arg == "seed"), "None")
-            for _, call in self._checks_of(exercise)
-        ]
-        return exercise.varies and bool(seeds) and str(exercise.seed) not in seeds
-
-    def _checks_of(self, exercise: Exercise) -> list[tuple[Statement, ast.Call]]:
-        return [
-            pair for pair in self._checks if ast.unparse(pair[1].args[0]) == repr(exercise.name)
-        ]
 
     def _without_leftovers(self, exercise: Exercise) -> list[Statement]:
         """Drop each untouched part of the starter that another copy of the answer rewrites."""
@@ -80,13 +88,13 @@ class Program:
         rewritten &= {exercise.answer_name, *self._defined}
         return [each for each in self._all if not (each in untouched and each.binds & rewritten)]
 
-    def _needed(self, names: set[str], pool: list[Statement], upto: int) -> list[Statement]:
+    def _needed(self, names: set[str], pool: list[Statement], upto: Statement) -> list[Statement]:
         chosen = {each for each in pool if _is_star_import(each.node)}
         done: set[str] = set()
         while names:
             done.add(name := names.pop())
             setters = [each for each in pool if name in self._changes[each]]
-            early = [each for each in setters if each.cell <= upto]
+            early = [each for each in setters if self._place[each] <= self._place[upto]]
             # With none above, its cell has been moved below.
             for each in early if any(name in e.binds for e in early) else setters:
                 chosen.add(each)
@@ -128,11 +136,15 @@ def _root(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _check_calls(statement: ast.stmt) -> Iterator[ast.Call]:
-    for node in ast.walk(statement):
+def _checks_in(statement: Statement) -> Iterator[_Check]:
+    for node in ast.walk(statement.node):
         match node:
-            case ast.Call(ast.Name("check") | ast.Attribute(attr="check"), [ast.Constant(), _]):
-                yield node
+            case ast.Call(ast.Name("check") | ast.Attribute(attr="check"), args, keywords):
+                given = dict(zip(["name", "answer"], args, strict=False))
+                given |= {word.arg: word.value for word in keywords if word.arg}
+                match given:
+                    case {"name": ast.Constant(str(name)), "answer": answer}:
+                        yield _Check(statement, name, answer)
 
 
 def _is_star_import(node: ast.stmt) -> bool:

@@ -12,45 +12,56 @@ Cells = dict[int, str]  # the code cells' source, by their number among all cell
 
 _NAMING = re.compile(rf"^[ \t]*{NAME}[ \t]*=(?!=)(.*)", re.M)
 _LONGEST_NAME = 200
-# A cell of an unknown type is tried as code, which costs nothing if it is not.
-_PROSE = ("markdown", "raw", "heading", "html")
+_CHECK = re.compile(r"""^[^#\n]*?\bcheck\(\s*(?:name\s*=\s*)?["']([a-z-]+-\d+)["']""", re.M)
+_SEED = re.compile(r"(?:[^()]|\([^()]*\)){0,300}?\bseed\s*=\s*(-?\w+)")
+_PASS = re.compile(r'(?:[" ]|\\n)([a-z-]{1,30}-\d+): passed')
 
 
 def decode(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:  # saved again by an editor on Windows
-        return data.decode("cp1252", errors="replace")
+    return data.decode(json.detect_encoding(data), "replace").strip("\ufeff\x00\x1a \t\r\n")
 
 
-def read_cells(data: bytes) -> Cells:
+def read_cells(text: str) -> Cells:
     """Raise ValueError, with the reason, if this is no notebook."""
-    text = decode(data).strip("\ufeff\x00\x1a \t\r\n")
+    import nbformat
+
     if not text:
         raise ValueError("The file is empty.")
     if not text.startswith("{"):
         raise ValueError("The file is not a notebook. Hand in the .ipynb file itself.")
     try:
-        notebook = json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"The notebook is damaged or cut short ({error}).") from None
-    try:
-        old = "cells" not in notebook  # nbformat 3
-        sheets = notebook["worksheets"] if old else [notebook]
-        cells = [cell for sheet in sheets for cell in sheet["cells"]]
+        notebook = nbformat.reader.reads(text, strict=False, object_hook=_fit_for_nbformat)
         return {
-            number: _source(cell, old)
-            for number, cell in enumerate(cells, 1)
-            if cell and cell.get("cell_type") not in _PROSE
+            number: re.sub(r"\r\n?", "\n", cell.get("source") or "").lstrip("\ufeff")
+            for number, cell in enumerate(nbformat.convert(notebook, 4).cells, 1)
+            if cell.get("cell_type") not in ("markdown", "raw", "heading", "html")
         }
-    except (KeyError, TypeError, AttributeError):
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The notebook is damaged or cut short ({error.__cause__}).") from None
+    except (nbformat.ValidationError, TypeError, AttributeError):
         raise ValueError("The file is JSON, but not a notebook.") from None
 
 
-def _source(cell: dict[str, Any], old: bool) -> str:
-    source = cell.get("source") or cell.get("input") or ""
-    bare_lines = old and isinstance(source, list) and not any("\n" in line for line in source)
-    return re.sub(r"\r\n?", "\n", ("\n" if bare_lines else "").join(source)).lstrip("\ufeff")
+def _fit_for_nbformat(part: dict[str, Any]) -> dict[str, Any]:
+    """Blank what nbformat requires and marking never reads, so that its loss costs nothing."""
+    if isinstance(part.get("cells"), list):
+        part["cells"] = [cell or {"cell_type": "raw", "metadata": {}} for cell in part["cells"]]
+    return part | {"metadata": {}, "outputs": [], "nbformat": 3 if "worksheets" in part else 4}
+
+
+def shown_passes(text: str) -> frozenset[str]:
+    """Name the exercises that a notebook's saved outputs show as passed. This earns nothing."""
+    return frozenset(_PASS.findall(text))
+
+
+def checked_seeds(cells: Cells) -> dict[str, set[str]]:
+    """Give the exercises that `check` is called for, each with the seeds as they are typed."""
+    found: dict[str, set[str]] = {}
+    for source in cells.values():
+        for call in _CHECK.finditer(source):
+            seed = _SEED.match(source, call.end())
+            found.setdefault(call[1], set()).add(seed[1] if seed else "None")
+    return found
 
 
 def student_name(cells: Cells) -> str:

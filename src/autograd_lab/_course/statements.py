@@ -1,25 +1,25 @@
 """Turn a notebook's cells into top-level statements, each with the names it reads and sets."""
 
+import __future__
+
 import ast
+import copy
 import dis
 import hashlib
 import linecache
 import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
+from typing import Any
+
+from IPython.core.inputtransformer2 import TransformerManager
 
 _PYTHON_INSIDE = ("time", "capture", "prun")
-_CELL_MAGIC = re.compile(r"\s*%%(\w+).*")
-# What IPython adds to Python, and the Python to put in its place.
-_LINE_MAGICS = (
-    (re.compile(r"(\s*)%time\s+(.*)"), r"\1\2"),
-    (re.compile(r"(\s*[\w, ]+=\s*)[!%].*"), r"\1None"),
-    (re.compile(r"(\s*)([!%?].*|[\w.]+\?\??\s*|(pip3?|conda|cd|ls|cat) +[^=\s].*)"), r"\1pass"),
-)
+_BARE_COMMAND = re.compile(r"^([ \t]*)(?=(pip3?|conda|cd|ls|cat) +[^=\s])", re.M)
+_SHELL_OUTPUT = re.compile(r"^([ \t]*\w+ *= *)!.*", re.M)
 _LOOKS_DEFINED = re.compile(r"^\s*(?:def|class)\s+(\w+)|^(\w+)\s*=(?!=)", re.M)
-_CANNOT_COMPILE = (SyntaxError, ValueError, RecursionError, MemoryError)
+_CANNOT_COMPILE = (SyntaxError, ValueError, RuntimeError, MemoryError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,24 +39,32 @@ class Statement:
 
 
 def parse(source: str, cell: int) -> list[Statement]:
-    if magic := _CELL_MAGIC.match(source):
-        if magic[1] not in _PYTHON_INSIDE:
-            return [_broken(source, cell, 1, f"a %%{magic[1]} cell is not run")]
-        source = "\n" * magic[0].count("\n") + source[magic.end() :]
-    lines = textwrap.dedent(source).split("\n")
+    source = source.replace("\ufffd", "_")  # a letter that was not decoded may be in a name
     try:
-        tree = _OnCpu().visit(_parse_python(lines))
+        text = TransformerManager().transform_cell(source)
+        text = "\n" * source.removesuffix(source.lstrip()).count("\n") + text  # keep line numbers
+        match (tree := ast.parse(text)).body:
+            case [ast.Expr(ast.Call(ast.Attribute(attr="run_cell_magic"), [magic, _, body]))]:
+                if (name := ast.literal_eval(magic)) not in _PYTHON_INSIDE:
+                    return [_broken(source, cell, 1, f"a %%{name} cell is not run")]
+                return parse("\n" * tree.body[0].lineno + ast.literal_eval(body), cell)
+        tree = _ForMarking().visit(tree)
         # The tracer quotes lines from linecache, so each text needs a path of its own.
-        file = f"{hashlib.sha256(ascii(lines).encode()).hexdigest()[:12]}/cell {cell}"
-        linecache.cache[file] = (len(source), None, [f"{line}\n" for line in lines], file)
-        return [compiled(node, cell, file) for node in tree.body]
+        file = f"{hashlib.sha256(ascii(text).encode()).hexdigest()[:12]}/cell {cell}"
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+        return [compiled(_SpareImports(node).visit(node), cell, file) for node in tree.body]
     except _CANNOT_COMPILE as error:
+        if _BARE_COMMAND.search(source):  # `pip install …` with no `!`, which only a shell knows
+            return parse(_BARE_COMMAND.sub(r"\1!", source), cell)
+        if _SHELL_OUTPUT.search(source):  # IPython 7 misses `files = !ls` from Python 3.12 on
+            return parse(_SHELL_OUTPUT.sub(r"\1None", source), cell)
         why = f"{type(error).__name__}: {getattr(error, 'msg', error)}"
         return [_broken(source, cell, getattr(error, "lineno", None) or 1, why)]
 
 
 def compiled(node: ast.stmt, cell: int, file: str) -> Statement:
-    code = compile(ast.Module([node], []), file, "exec", dont_inherit=True)
+    lazy_hints = __future__.annotations.compiler_flag  # a hint may name a module that we lack
+    code = compile(ast.Module([node], []), file, "exec", lazy_hints, dont_inherit=True)
     everywhere = list(_instructions(code))
     reads = {step.argval for step in everywhere if step.opname in ("LOAD_NAME", "LOAD_GLOBAL")}
     binds = {step.argval for step in everywhere if step.opname == "STORE_GLOBAL"}
@@ -76,25 +84,24 @@ def _broken(source: str, cell: int, line: int, why: str) -> Statement:
     return Statement(cell, ast.Pass(lineno=line, col_offset=0), None, frozenset(), names, why)
 
 
-def _parse_python(lines: list[str]) -> ast.Module:
-    """Replace only the lines that Python rejects: `% 2` may well continue an expression."""
-    while True:
-        try:
-            return ast.parse("\n".join(lines))
-        except SyntaxError as error:
-            at = min(error.lineno or 1, len(lines)) - 1
-            line = lines[at]
-            found = (m.expand(new) for old, new in _LINE_MAGICS if (m := old.fullmatch(line)))
-            lines[at] = next(found, line)
-            if lines[at] == line:
-                raise
-            while line.endswith("\\") and at + 1 < len(lines):
-                at += 1
-                line, lines[at] = lines[at], ""
+class _ForMarking(ast.NodeTransformer):
+    """Skip IPython's commands but for `%time`, and move code written for a GPU to the CPU."""
 
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
+        """Import each name alone, so that a module that we lack takes no other with it."""
+        singles: list[Any] = [copy.copy(node) for _ in node.names]
+        for single, alias in zip(singles, node.names, strict=True):
+            single.names = [alias]
+        return singles
 
-class _OnCpu(ast.NodeTransformer):
-    """Code that was written on a GPU is marked on the CPU."""
+    visit_ImportFrom = visit_Import
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
+        match node.value:
+            case ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("time"), timed]):
+                tree = ast.parse(ast.literal_eval(timed).strip())
+                return self.visit(ast.increment_lineno(tree, node.lineno - 1)).body
+        return self.generic_visit(node)
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         if isinstance(node.value, str) and re.fullmatch(r"(cuda|mps)(:\d+)?", node.value):
@@ -102,6 +109,30 @@ class _OnCpu(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "cuda":
-            node.func.attr, node.args, node.keywords = "cpu", [], []
+        match node.func:
+            case ast.Attribute(ast.Call(ast.Name("get_ipython"))):
+                return ast.copy_location(ast.Constant(None), node)
+            case ast.Attribute(attr="cuda"):
+                node.func.attr, node.args, node.keywords = "cpu", [], []
         return self.generic_visit(node)
+
+
+class _SpareImports(ast.NodeTransformer):
+    """Let a function or block go on without a module that it imports and does not use."""
+
+    def __init__(self, statement: ast.stmt) -> None:
+        self._statement = statement
+        self._used = {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        return node  # it may be there to catch the ImportError
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        [alias] = node.names
+        if node is self._statement or (alias.asname or alias.name).split(".")[0] in self._used:
+            return node
+        handler = ast.ExceptHandler(ast.Name("ImportError", ast.Load()), None, [ast.Pass()])
+        guarded = ast.copy_location(ast.Try([node], [handler], [], []), node)
+        return ast.fix_missing_locations(guarded)
+
+    visit_ImportFrom = visit_Import

@@ -1,22 +1,24 @@
-"""Decide which suspects are faults, and tell each repeated one once."""
+"""Decide which modified saves are faults, and tell each repeated one once."""
 
 import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from itertools import islice
 
+from autograd_lab._diagnose import causes
+from autograd_lab._diagnose.advice import cause_of
 from autograd_lab._records import (
-    NOWHERE,
+    UNKNOWN_LOCATION,
     Finding,
     Kind,
-    Manner,
-    Place,
+    ModifiedSave,
     Refusal,
-    Saved,
-    Suspect,
+    SaveEvent,
+    SourceLocation,
     Values,
     Write,
-    Written,
+    WriteEvent,
+    WriteKind,
 )
 
 _WORST_FIRST: tuple[Values, ...] = ("changed", "unknown", "equal", "disjoint", "unused")
@@ -26,79 +28,114 @@ _MOST_READ = 24
 _NUMBER = re.compile(r"[.\[]\d+\b")
 
 
-def diagnose(suspects: Iterable[Suspect], backward: Place) -> dict[Saved, Finding]:
+def diagnose(
+    modified_saves: Iterable[ModifiedSave], backward: SourceLocation, number: int
+) -> dict[SaveEvent, Finding]:
     """Give the finding that each faulty save belongs to."""
-    groups: dict[Hashable, tuple[Kind, list[Suspect]]] = {}
-    for suspect in suspects:
-        if kind := _kind(suspect):
-            groups.setdefault(_key(kind, suspect.save), (kind, []))[1].append(suspect)
+    groups: dict[Hashable, tuple[Kind, list[ModifiedSave]]] = {}
+    for modified in modified_saves:
+        if kind := _kind(modified):
+            groups.setdefault(_key(kind, modified.save), (kind, []))[1].append(modified)
     faults = {}
     for kind, members in groups.values():
-        finding = _finding(kind, members, backward)
+        finding = _with_cause(replace(_finding(kind, members, backward), _first_backward=number))
         faults.update({member.save: finding for member in members})
     return faults
 
 
 def refused(refusal: Refusal) -> Finding:
-    causes: list[tuple[Place | None, Manner]] = [
-        (refusal.origin, "origin"),
-        (refusal.write, "method"),
-    ]
+    at: dict[WriteKind, SourceLocation | None] = {"origin": refusal.origin, "method": refusal.write}
     return Finding(
         kind="refused",
         values="unknown",
         saved=refusal.saved,
-        writes=tuple(Write(place, 0, 1, None, False, how) for place, how in causes if place),
+        writes=tuple(
+            Write(place=place, version=0, count=1, overlaps=None, counted=False, manner=kind)
+            for kind, place in at.items()
+            if place
+        ),
         saved_version=0,
         version=0,
         count=1,
         named=True,
         change=None,
-        _save=Saved.unseen(),
+        _save=SaveEvent.unseen(),
         _backward=refusal.place,
+        _cause=refusal.error,
         _refusal=refusal,
     )
 
 
-def merge(findings: Iterable[Finding]) -> list[Finding]:
-    """Join the findings of several backward passes. Those that PyTorch named come first."""
-    merged: dict[Hashable, Finding] = {}
-    for new in findings:
-        key = identity(new)
-        old = merged.get(key)
-        if old is not None:
-            worse = min(old, new, key=lambda each: _WORST_FIRST.index(each.values))
-            writes = _union([worse.writes, old.writes, new.writes])
-            count, named = old.count + new.count, old.named or new.named
-            new = replace(worse, writes=writes, count=count, named=named)
-        merged[key] = new
-    return sorted(merged.values(), key=lambda finding: not finding.named)
+def merge(old: Finding, new: Finding) -> Finding:
+    """Join a finding with its repeat in a later backward."""
+    worse = min(old, new, key=severity)
+    return _with_cause(
+        replace(
+            worse,
+            writes=_union([worse.writes, old.writes, new.writes]),
+            count=old.count + new.count,
+            named=old.named or new.named,
+            _gradient_error=_worst([old._gradient_error, new._gradient_error]),
+            _first_backward=old._first_backward,
+        )
+    )
+
+
+def severity(finding: Finding) -> int:
+    """Rank findings, the worst lowest."""
+    return _WORST_FIRST.index(finding.values)
+
+
+def _worst(errors: list[float | None]) -> float | None:
+    """Give the largest error. It is 0 only if all were measured."""
+    worst = max(each or 0.0 for each in errors)
+    return worst if worst or None not in errors else None
+
+
+def mistake(finding: Finding) -> Hashable:
+    """Give what the findings of one write and one backward share, the same in every process."""
+    places = [write.place for write in finding.writes]
+    if finding._refusal or not places:
+        return identity(finding)
+    lines = sorted({(each.file, each.line, each.span or ()) for each in places})
+    return (finding.kind, *lines, finding._backward.file, finding._backward.line)
+
+
+def by_mistake(findings: Iterable[Finding]) -> list[list[Finding]]:
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(mistake(finding), []).append(finding)
+    return list(groups.values())
 
 
 def identity(finding: Finding) -> Hashable:
     """Give what a finding has in common with its repeats."""
     if finding._refusal:
-        return (finding._refusal.reason, _site(finding._refusal.place))
+        return (finding._cause.name, _site(finding._refusal.place))
     return _key(finding.kind, finding._save)
 
 
-def _key(kind: Kind, save: Saved) -> Hashable:
+def _with_cause(finding: Finding) -> Finding:
+    return replace(finding, _cause=cause_of(finding))
+
+
+def _key(kind: Kind, save: SaveEvent) -> Hashable:
     return (kind, _site(save.place), save.node, _NUMBER.sub("", save.slot))
 
 
-def _site(place: Place) -> Hashable:
+def _site(place: SourceLocation) -> Hashable:
     """Identify a line. A stack of like layers is a loop too, so their numbers do not count."""
     inner = place.library and _site(place.library)
     return (place.file, place.line, place.span, place.layer, _NUMBER.sub("", place.module), inner)
 
 
-def _kind(suspect: Suspect) -> Kind | None:
-    if suspect.stale:
+def _kind(modified: ModifiedSave) -> Kind | None:
+    if modified.stale:
         return "stale"
-    return "silent" if suspect.change and not suspect.unused else None
+    return "silent" if modified.change and not modified.unused else None
 
 
-def _finding(kind: Kind, members: list[Suspect], backward: Place) -> Finding:
+def _finding(kind: Kind, members: list[ModifiedSave], backward: SourceLocation) -> Finding:
     first = members[0]
     oldest = {each.save.storage: each for each in sorted(members, key=lambda m: -m.save.call)}
     changed = [each for each in members if each.change and not each.unused]
@@ -111,7 +148,7 @@ def _finding(kind: Kind, members: list[Suspect], backward: Place) -> Finding:
     return Finding(
         kind=kind,
         values=min(values, key=_WORST_FIRST.index),
-        saved=None if first.save.place is NOWHERE else first.save.place,
+        saved=None if first.save.place is UNKNOWN_LOCATION else first.save.place,
         writes=_union([_blamed(each) for each in writes.values()]),
         saved_version=first.save.version,
         version=first.version,
@@ -120,57 +157,67 @@ def _finding(kind: Kind, members: list[Suspect], backward: Place) -> Finding:
         change=changed[0].change if changed else first.change,
         _save=first.save,
         _backward=backward,
+        _cause=causes.UNSEEN,
+        _gradient_error=_worst([each.gradient_error for each in members]),
         _purpose=first.purpose,
         _carried=any(each.carried for each in members),
     )
 
 
-def _writes(suspect: Suspect) -> list[tuple[Written, Write]]:
-    save, events = suspect.save, list(suspect.writes)
+def _writes(modified: ModifiedSave) -> list[tuple[WriteEvent, Write]]:
+    save, events = modified.save, list(modified.writes)
     mask = None
     if save.region is not None:
         mask = save.region.mask(max((each.region.end for each in events if each.region), default=0))
-    moved = suspect.version != save.version
+    moved = modified.version != save.version
     writes = []
     for event in events:
         overlaps = None
-        if event.manner in ("rebind", "foreign"):
+        if event.kind in ("rebind", "foreign", "rerun"):
             overlaps = True
         elif mask is not None and event.region and save.region:
             same_type = event.region.itemsize == save.region.itemsize
             overlaps = bool(event.region.select(mask).any()) if same_type else None
         counted = moved and event.bumps > 0 and event.counter == save.counter
-        how = (overlaps, counted, event.manner, event.history)
-        writes.append((event, Write(event.place, event.version, event.times, *how)))
+        write = Write(
+            place=event.place,
+            version=event.version,
+            count=event.times,
+            overlaps=overlaps,
+            counted=counted,
+            manner=event.kind,
+            _history=event.history,
+        )
+        writes.append((event, write))
     return writes
 
 
-def _values(suspect: Suspect, writes: list[tuple[Written, Write]]) -> Values:
-    if suspect.unused:
+def _values(modified: ModifiedSave, writes: list[tuple[WriteEvent, Write]]) -> Values:
+    if modified.unused:
         return "unused"
-    if suspect.change:
+    if modified.change:
         return "changed"
     # A write that the tracer did not see may have come before its copy was made.
     seen = sum(event.bumps for event, write in writes if write.counted)
-    if seen < suspect.version - suspect.save.version:
+    if seen < modified.version - modified.save.version:
         return "unknown"
     if all(write.overlaps is False for _, write in writes):
         return "disjoint"
-    return "unknown" if suspect.change is None else "equal"
+    return "unknown" if modified.change is None else "equal"
 
 
-def _blamed(writes: list[tuple[Written, Write]]) -> tuple[Write, ...]:
+def _blamed(writes: list[tuple[WriteEvent, Write]]) -> tuple[Write, ...]:
     """Keep the writes that moved the counter or touched the values, one for each place."""
-    by_place: dict[int, Write] = {}
+    by_place: dict[SourceLocation, Write] = {}
     for n, (_, new) in enumerate(writes):
         if n and _stores_back(writes[n - 1][1], new):
             continue
         if new.counted or new.overlaps is not False:
-            old = by_place.get(id(new.place))
+            old = by_place.get(new.place)
             if old is not None:
                 overlaps = old.overlaps or (None if old.overlaps is None else new.overlaps)
                 new = replace(new, count=old.count + new.count, overlaps=new.overlaps or overlaps)
-            by_place[id(new.place)] = new
+            by_place[new.place] = new
     return tuple(by_place.values())
 
 

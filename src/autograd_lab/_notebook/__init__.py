@@ -3,9 +3,11 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib.resources import files
 from typing import Any
+
+from autograd_lab._support.extras import EXTRAS
 
 Cell = dict[str, Any]
 
@@ -26,11 +28,23 @@ def code_cell(source: str, id: str = "") -> Cell:
     }
 
 
-def install_cell(wheel: str = "") -> Cell:
-    """Make the first cell. It installs from `wheel`, an address, or else from an uploaded file."""
+def install_cell(wheel: str = "", imports: Collection[str] = ("torchviz",)) -> Cell:
+    """Make the first code cell, folded on Colab and in Jupyter.
+
+    It installs the package from `wheel`, an address, or from a wheel or a clone that is at hand.
+    It adds those of the optional libraries that are in `imports`: by default, enough to draw.
+    """
+    needs = {module: each for module, each in EXTRAS["book"].items() if module in imports}
+    settings = {
+        'WHEEL = ""': f"WHEEL = {json.dumps(wheel)}",
+        "NEEDS: dict[str, str] = {}": f"NEEDS = {json.dumps(needs)}",
+        "NEEDS_GRAPHVIZ = False": f"NEEDS_GRAPHVIZ = {'torchviz' in imports}",
+    }
     source = (files(__package__) / "first_cell.py").read_text(encoding="utf-8")
-    cell = code_cell(source.replace('WHEEL = ""', f"WHEEL = {json.dumps(wheel)}"), INSTALL_ID)
-    return {**cell, "metadata": {"cellView": "form"}}
+    for blank, filled in settings.items():
+        source = source.replace(blank, filled)
+    folded = {"cellView": "form", "jupyter": {"source_hidden": True}}
+    return {**code_cell(source, INSTALL_ID), "metadata": folded}
 
 
 def dumps(cells: Iterable[Cell], **metadata: Any) -> str:

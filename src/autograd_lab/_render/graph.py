@@ -4,23 +4,24 @@ import re
 import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 from html import escape
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from autograd_lab._extras import require
-from autograd_lab._records import Graph, GraphNode, Kept, Place
-from autograd_lab._render.fold import fold
+from autograd_lab._records import Graph, GraphNode, GraphSave, SourceLocation
+from autograd_lab._render.fold import fold, is_faulty
 from autograd_lab._render.layout import label, to_svg
-from autograd_lab._render.markup import dimensions, plural, style
+from autograd_lab._render.markup import Table, dimensions, plural, style
+from autograd_lab._support.extras import require
 
 _FAULT = {"fillcolor": "#ffe1e4", "color": "#b81f36", "penwidth": "2.2"}
 _KEY = {
     "leaf": "gets a gradient",
     "op": "a step of backward, which runs upwards",
-    "saved": "saved, under PyTorch’s name for the argument",
+    "saved": "saved, under your name for it or PyTorch’s",
     "fault": "a spoilt save",
 }
 _MOST_KEPT = 4
@@ -28,29 +29,50 @@ _MOST_CHARACTERS = 26
 
 
 class Drawing:
-    """A drawn graph. A notebook displays it; `svg` is the picture and `source` its DOT."""
+    """A drawn graph. A notebook displays it; `svg` is the picture and `source` its DOT.
+
+    Where it cannot be drawn, it displays and prints as a table, with a line on what to install.
+    Asking for the picture then raises ImportError.
+    """
 
     def __init__(self, graph: Graph, alt: str | None) -> None:
-        dot = _digraph(fold(graph))
-        self.source: str = dot.source
-        self.svg = to_svg(dot.source)
+        self._graph = fold(graph)
         self._alt = alt or _describe(graph)
+
+    @cached_property
+    def source(self) -> str:
+        """The graph in Graphviz's DOT language."""
+        return _digraph(self._graph).source
+
+    @cached_property
+    def svg(self) -> str:
+        """The picture."""
+        return to_svg(self.source)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the picture to a .svg file, or its source to a .dot or .gv file."""
-        contents = {".svg": self.svg, ".dot": self.source, ".gv": self.source}
         suffix = Path(path).suffix.lower()
-        if suffix not in contents:
+        if suffix not in (".svg", ".dot", ".gv"):
             raise ValueError(f"cannot save {str(path)!r}: the name must end in .svg, .dot or .gv")
-        Path(path).write_text(contents[suffix], encoding="utf-8")
+        Path(path).write_text(self.svg if suffix == ".svg" else self.source, encoding="utf-8")
+
+    @cached_property
+    def _fallback(self) -> Table | None:
+        try:
+            _ = self.svg
+        except ImportError as error:
+            return _table(self._graph, f"Shown as a table: {error}")
+        return None
 
     def __repr__(self) -> str:
-        return self._alt
+        return f"{self._alt}\n{self._fallback}" if self._fallback else self._alt
 
-    def _repr_svg_(self) -> str:
-        return self.svg
+    def _repr_svg_(self) -> str | None:
+        return None if self._fallback else self.svg
 
     def _repr_html_(self) -> str:
+        if self._fallback:
+            return self._fallback._repr_html_()
         width = float(re.findall(r'width="([\d.]+)pt"', self.svg)[0])
         # It shrinks to fit, but scrolls before its text gets too small to read.
         size = f"width:{width * 1.2:.0f}px;min-width:{width * 0.85:.0f}px"
@@ -82,14 +104,13 @@ class _Tensor:
 
 
 def _torchviz() -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            return import_module("torchviz")
-        except ImportError:
-            # torchviz needs distutils, which importing setuptools provides from Python 3.12 on.
-            with suppress(ImportError):
-                import_module("setuptools")
-            return require("torchviz", "draw")
+    try:
+        return import_module("torchviz")
+    except ImportError:
+        # torchviz needs distutils, which importing setuptools provides from Python 3.12 on.
+        with suppress(ImportError):
+            import_module("setuptools")
+        return require("torchviz", "draw")
 
 
 def _skeleton(graph: Graph) -> Any:
@@ -106,7 +127,8 @@ def _skeleton(graph: Graph) -> Any:
         stand_ins.append(stand_in)
     outputs = tuple(_Tensor(shape, stand_ins[n]) for n, shape in graph.outputs)
     names.update({str(id(output)): f"output{n}" for n, output in enumerate(outputs)})
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         dot = _torchviz().make_dot(outputs)
     # torchviz names its nodes by memory address, which differs from run to run.
     dot.body[:] = [re.sub(r"\d{6,}", lambda m: names.get(m[0], m[0]), line) for line in dot.body]
@@ -136,8 +158,7 @@ def _digraph(graph: Graph) -> Any:
             )
             continue
         add(f"op{n}", "op", [_clip(node.name, 40)])
-        shown = sorted(node.kept, key=lambda each: not each.faulty)[:_MOST_KEPT]
-        for m, kept in enumerate(shown):
+        for m, kept in enumerate(_worth_showing(node)):
             name = f"saved{n}_{m}"
             if kept.faulty:
                 add(name, "fault", _fault(kept), shape="box", style="filled,dashed", **_FAULT)
@@ -150,29 +171,59 @@ def _digraph(graph: Graph) -> Any:
     return dot
 
 
+def _table(graph: Graph, caption: str) -> Table:
+    """Give a row to each node, in the forward's order, and one more to each further save."""
+    outputs = dict(graph.outputs)
+    rows: list[list[object]] = []
+    marked = []
+    for n, node in enumerate(graph.nodes):
+        name = "; ".join(_summary(node)) if node.folded else node.name
+        if node.leaf:
+            name = f"{node.leaf[0] or 'leaf'} ({dimensions(node.leaf[1])})"
+        if n in outputs:
+            name += f" → output ({dimensions(outputs[n])})"
+        start = [n + 1, name, ", ".join(str(m + 1) for m in node.inputs)]
+        saves = [] if node.folded else _worth_showing(node)
+        if not saves:
+            marked += [len(rows)] * is_faulty(node)
+            rows.append([*start, ""])
+        for kept in saves:
+            marked += [len(rows)] * kept.faulty
+            lines = _fault(kept) if kept.faulty else _save(kept)
+            rows.append([*start, "; ".join(lines).replace(";   ", ": ")])
+            start = ["", "", ""]
+        if saves and len(node.kept) > len(saves):
+            rows.append([*start, f"and {len(node.kept) - len(saves)} more"])
+    return Table(["#", "node", "inputs", "saved"], rows, caption, marked)
+
+
+def _worth_showing(node: GraphNode) -> list[GraphSave]:
+    return sorted(node.kept, key=lambda each: not each.faulty)[:_MOST_KEPT]
+
+
 def _clip(text: str, most: int = _MOST_CHARACTERS) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def _where(place: Place) -> str:
+def _where(place: SourceLocation) -> str:
     return f"{_clip(place.label or place.file, 20)}:{place.line}"
 
 
-def _save(kept: Kept) -> list[str]:
+def _save(kept: GraphSave) -> list[str]:
     tensor = kept.tensor
     lines = [
-        f"{_clip(tensor.name)} ({dimensions(tensor.shape)})",
+        f"{_clip(kept.name)} ({dimensions(tensor.shape)})",
         f"version {tensor.saved_version}",
     ]
     return [*lines, _where(kept.saved)] if kept.saved else lines
 
 
-def _fault(kept: Kept) -> list[str]:
+def _fault(kept: GraphSave) -> list[str]:
     tensor = kept.tensor
     word = "STALE" if tensor.stale else "OVERWRITTEN"
     versions = f"version {tensor.saved_version}, now {tensor.version}"
     lines = [
-        f"{word}: {_clip(tensor.name)} ({dimensions(tensor.shape)})",
+        f"{word}: {_clip(kept.name)} ({dimensions(tensor.shape)})",
         versions if tensor.stale else "PyTorch will not notice",
     ]
     if kept.saved:
@@ -183,7 +234,7 @@ def _fault(kept: Kept) -> list[str]:
     return lines + ([f"and {plural(len(writes) - 3, 'more line')}"] if len(writes) > 3 else [])
 
 
-def _quote(verb: str, place: Place) -> list[str]:
+def _quote(verb: str, place: SourceLocation) -> list[str]:
     return [f"{verb} at {_where(place)}", f"  {_clip(place.expression)}"]
 
 

@@ -2,63 +2,64 @@
 
 import json
 import math
-from collections.abc import Collection, Sequence
 from typing import Any
 
 from autograd_lab._diagnose.advice import advise
-from autograd_lab._records import NOWHERE, Finding, Place, Write
+from autograd_lab._records import UNKNOWN_LOCATION, Finding, SourceLocation, TraceResult, Write
 
 _FORMAT = 1
 
 
-def to_json(
-    findings: Sequence[Finding],
-    backwards: int,
-    notes: Collection[str],
-    *,
-    complete: bool,
-    rank: int | None = None,
-) -> str:
+def to_json(result: TraceResult, *, complete: bool, rank: int | None = None) -> str:
+    gave_up = [f"the tracer could not see everything: {result.unchecked}."] * bool(result.unchecked)
     document = {
         "format": _FORMAT,
         "complete": complete,
         "rank": rank,
-        "backwards": backwards,
-        "findings": [_finding(each) for each in findings],
-        "notes": list(notes),
+        "backwards": result.backwards,
+        "unchecked": result.unchecked or None,
+        "findings": [_finding(each, n) for n, each in enumerate(result.findings, 1)],
+        "notes": gave_up + result.notes,
     }
     return json.dumps(document, indent=2, allow_nan=False)
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
-    change, refused = finding.change, finding.kind == "refused"
+def _finding(finding: Finding, number: int) -> dict[str, Any]:
+    refused = finding.kind == "refused"
     return {
         "kind": finding.kind,
         "values": finding.values,
-        "change": change if change is not None and math.isfinite(change) else None,
+        "change": _finite(finding.change),
+        "gradient_error": _finite(finding._gradient_error),
         "count": finding.count,
+        "first_backward": finding._first_backward or None,
         "named": finding.named,
         "saved": _place(finding.saved),
         "saved_version": None if refused else finding.saved_version,
         "writes": [_write(each) for each in finding.writes],
         "needed": _place(finding._backward),
         "version": None if refused else finding.version,
-        "help": advise(finding),
+        "help": advise(finding, number),
     }
+
+
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
 
 
 def _write(write: Write) -> dict[str, Any]:
     return {**_where(write.place), "count": write.count, "overlaps": write.overlaps}
 
 
-def _place(place: Place | None) -> dict[str, Any] | None:
-    return None if place is None or place is NOWHERE else _where(place)
+def _place(place: SourceLocation | None) -> dict[str, Any] | None:
+    return None if place is None or place is UNKNOWN_LOCATION else _where(place)
 
 
-def _where(place: Place) -> dict[str, Any]:
+def _where(place: SourceLocation) -> dict[str, Any]:
     library = _line(place.library) if place.library else None
-    return {**_line(place), "module": place.module or None, "library": library}
+    callers = [_line(each) for each in place.callers]
+    return {**_line(place), "module": place.module or None, "library": library, "callers": callers}
 
 
-def _line(place: Place) -> dict[str, Any]:
+def _line(place: SourceLocation) -> dict[str, Any]:
     return {"file": place.file, "line": place.line, "code": place.code.strip()}

@@ -10,13 +10,17 @@ from collections.abc import Sequence
 from html import escape
 from importlib.util import find_spec
 
-from autograd_lab._extras import missing
+from autograd_lab._support.display import shell
+from autograd_lab._support.extras import missing
 
 # In points, for a monospace font of size 10.
 _CHARACTER_WIDTH = 6.05
 _LINE_HEIGHT = 13
+_SYSTEM_INSTALL = {"darwin": "brew install graphviz", "win32": "winget install graphviz"}
 _PYGRAPHVIZ = """
-import sys, pygraphviz
+import sys
+sys.path = [each for each in sys.path if each]  # not the user's working folder
+import pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))
 """
@@ -42,18 +46,38 @@ def to_svg(source: str) -> str:
     """Use the Graphviz inside pygraphviz's wheel or, failing that, the `dot` program.
 
     Either runs in a process of its own, as Graphviz's font library writes warnings straight to
-    the standard error.
+    the standard error. Raise ImportError, with what to install, if neither works.
     """
+    commands = {}
     if find_spec("pygraphviz"):
-        command = [sys.executable, "-P", "-c", _PYGRAPHVIZ]
-    elif dot := shutil.which("dot"):
-        command = [dot, "-Tsvg"]
-    else:
+        commands["pygraphviz"] = [sys.executable, "-c", _PYGRAPHVIZ]
+    if dot := shutil.which("dot"):
+        commands["dot"] = [dot, "-Tsvg"]
+    if not commands:
         raise missing("neither pygraphviz nor Graphviz's dot program is installed", "draw")
+    failures = []
+    for name, command in commands.items():
+        try:
+            return _tidy(_run(command, source))
+        except OSError as error:
+            failures.append(f"{name} failed ({error})")
+    # pygraphviz's wheel needs system libraries that a slim image lacks, and pip cannot bring them.
+    install = _SYSTEM_INSTALL.get(sys.platform, "apt-get update && apt-get install -y graphviz")
+    raise ImportError(
+        f"{', and '.join(failures)}. Install Graphviz's dot program, as with: "
+        f"{'!' if shell() else ''}{install}"
+    )
+
+
+def _run(command: list[str], source: str) -> str:
     done = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
-    svg = done.stdout.decode()
-    if done.returncode or "<svg" not in svg:
-        raise RuntimeError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}")
+    if done.returncode or b"<svg" not in done.stdout:
+        said = done.stderr.decode(errors="replace").strip().splitlines()
+        raise OSError(said[-1] if said else f"exit status {done.returncode}")
+    return done.stdout.decode()
+
+
+def _tidy(svg: str) -> str:
     # Comments, tooltips and ids are of no use here, and would repeat on a page of graphs.
     clutter = r'<!--.*?-->\n?|<title>.*?</title>\n?|(?<=<g) id="[^"]*"'
     return re.sub(clutter, "", svg[svg.index("<svg") :], flags=re.S)

@@ -2,16 +2,24 @@
 
 import math
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from autograd_lab._diagnose.advice import advise
-from autograd_lab._records import Finding, Place, Reason, Refusal, Storage, Values, Write
+from autograd_lab._diagnose.findings import by_mistake, severity
+from autograd_lab._records import (
+    Finding,
+    Refusal,
+    SourceLocation,
+    TraceResult,
+    Values,
+    Write,
+)
 from autograd_lab._render.markup import plural
 from autograd_lab._render.words import percent, saver, what_was_saved
 
-_Row = tuple[Place | None, str]
+_Row = tuple[SourceLocation | None, str]
 
 _WIDTH = 80
 _HEADLINES: dict[Values, str] = {
@@ -22,31 +30,14 @@ _HEADLINES: dict[Values, str] = {
     "unknown": "backward fails here; whether the values it needs have changed is not known",
 }
 _SILENT = "no error, but a wrong gradient: the saved values have changed"
-# The headline, then what to say of the earlier line that it goes back to.
-_REFUSALS: dict[Reason, tuple[str, str]] = {
-    "leaf": ("a write to a leaf that requires grad", ""),
-    "leaf view": ("a write to a view of a leaf that requires grad", "the view was made here"),
-    "multiple views": (
-        "a write to one of several views that one call made",
-        "the views were made here",
-    ),
-    "no_grad view": (
-        "a write to a view that was made with gradients off",
-        "the view was made here, with gradients off",
-    ),
-    "function view": (
-        "a write to a view that a custom Function returned",
-        "the view was made here",
-    ),
-    "inference saved": ("to save an inference tensor for backward", "made here, in inference mode"),
-    "inference written": ("a write to an inference tensor", "made here, in inference mode"),
-    "expanded": ("a write to a tensor whose elements share memory", "the view was made here"),
-    "overlap": ("a write that overlaps its own input", "the view was made here"),
-    "out": ("out= where a gradient is needed", ""),
-    "parameter": ("to put a plain tensor in a parameter's place", ""),
-    "second backward": ("a second backward through one graph", "this backward freed it"),
+_HARMLESS = (
+    "no error, and harmless here: the gradient is the same, though the saved values have changed"
+)
+_BY_SLOT = {
+    "rerun": "no error, but a wrong gradient: a checkpoint's second run differs from its first",
+    "grad": "no error, but a wrong gradient: one that another branch shares has changed",
 }
-_MOST_NAMED = 6
+_MOST_SAVES_SHOWN = 6
 
 
 class Report(str):
@@ -58,100 +49,150 @@ class Report(str):
         printer.text(str(self))
 
 
-def report(findings: Sequence[Finding], backwards: int, notes: Collection[str]) -> Report:
-    parts = []
-    for advice, run in groupby(enumerate(findings, 1), lambda pair: advise(pair[1])):
-        parts += [_finding(each, n, len(findings)) for n, each in run]
-        parts.append(_wrap(advice, "  help: "))
-    if not findings:
-        parts.append(_wrap(_nothing_found(backwards)))
-    parts += [_wrap(note, "note: ") for note in notes]
+def report(result: TraceResult) -> Report:
+    mistakes = by_mistake(result.findings)
+    parts = [wrap(_verdict(result))] if result.unchecked or not mistakes else []
+    for advice, run in groupby(enumerate(mistakes, 1), lambda pair: advise(pair[1][0], pair[0])):
+        parts += [_mistake(each, n, len(mistakes)) for n, each in run]
+        parts.append(_help(advice))
+    parts += [wrap(note, "note: ") for note in result.notes]
     return Report("\n\n".join(parts))
 
 
-def tell(finding: Finding) -> str:
-    """Tell one finding, with its help."""
-    return f"{_finding(finding, 1, 1)}\n\n{_wrap(advise(finding), '  help: ')}"
+def tell(findings: Sequence[Finding], number: int = 1) -> str:
+    """Tell the findings of one mistake, with its help. A run's mistakes are numbered from 1."""
+    return f"{_mistake(findings, 1, 1)}\n\n{_help(advise(findings[0], number))}"
 
 
-def summary(findings: Sequence[Finding], backwards: int, notes: Collection[str]) -> str:
+def summary(result: TraceResult) -> str:
     """Close a run whose findings have been told already."""
-    head = _nothing_found(backwards)
-    if findings:
-        head = f"{plural(len(findings), 'finding')} in {plural(backwards, 'backward run')}."
-    return "\n\n".join([_wrap(head), *(_wrap(note, "note: ") for note in notes)])
+    return "\n\n".join([wrap(_verdict(result)), *(wrap(each, "note: ") for each in result.notes)])
 
 
-def unreached(parameters: Mapping[Storage, Place]) -> str:
-    """Tell of the parameters that were used and never got a gradient."""
-    names = list(dict.fromkeys(s.name or f"one used at {at}" for s, at in parameters.items()))
-    listed = ", ".join(names[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        listed += f" and {len(names) - _MOST_NAMED:,} more"
-    return (
-        f"{plural(len(parameters), 'parameter')} took part in a forward pass and never got a "
-        f"gradient: {listed}. If that is a surprise, look for a .detach(), and check the gradient "
-        "with verdict()."
-    )
+def tally(result: TraceResult) -> str:
+    mistakes, backwards = len(by_mistake(result.findings)), result.backwards
+    return f"{plural(mistakes, 'finding')} in {plural(backwards, 'backward run')}"
 
 
-def _nothing_found(backwards: int) -> str:
-    if not backwards:
+def _verdict(result: TraceResult) -> str:
+    if result.unchecked:
+        before = f" Elsewhere: {tally(result)}." if result.backwards or result.findings else ""
+        since = " in part of this run, as" if before else ", as"
+        return f"Nothing was checked{since} {result.unchecked}.{before}"
+    if result.findings:
+        return f"{tally(result)}."
+    if not result.backwards:
         return "No backward pass was seen, so nothing was checked."
+    seen = f"No stale or overwritten save was seen in {plural(result.backwards, 'backward run')}"
+    if result.blind_spots:
+        return f"{seen}, but part of the program could not be checked: see below."
     return (
-        f"No stale or overwritten save was seen in {plural(backwards, 'backward run')}. That does "
-        "not prove the gradient right, as a .detach() may have cut the graph: verdict() checks it."
+        f"{seen}. That does not prove the gradient right, as a .detach() may have cut the graph: "
+        "verdict() checks it."
     )
 
 
-def _wrap(text: str, lead: str = "") -> str:
+def _help(advice: str) -> str:
+    first, *rest = advice.split("\n")
+    margin = " " * len("  help: ")
+    lines = [margin + line if line.startswith(" ") else wrap(line, margin) for line in rest]
+    return "\n".join([wrap(first, "  help: "), *lines])
+
+
+def wrap(text: str, lead: str = "") -> str:
     # A link or a dotted name must stay whole.
     whole: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
     indent = " " * len(lead)
     return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=indent, **whole)
 
 
-def _finding(finding: Finding, number: int, total: int) -> str:
-    headline = _SILENT if finding.kind == "silent" else _HEADLINES[finding.values]
-    if finding._refusal:
-        headline = f"PyTorch refuses {_REFUSALS[finding._refusal.reason][0]}"
-    if finding.values == "changed" and finding.change and math.isfinite(finding.change):
-        headline += f" by {percent(finding.change)}"
-    lines = [_wrap(headline, f"[{number}/{total}] " if total > 1 else "")]
+def _mistake(findings: Sequence[Finding], number: int, total: int) -> str:
+    """Tell one write and one backward, with every save that the write spoiled."""
+    first = findings[0]
+    lines = [wrap(_headline(findings), f"[{number}/{total}] " if total > 1 else "")]
     remarks = []
-    if finding.named and total > 1 and not finding._refusal:
+    if first.named and total > 1 and not first._refusal:
         remarks.append("PyTorch's message is about this one")
-    if finding.count > 1:
-        remarks.append(f"it happens {finding.count:,} times")
+    if (count := max(each.count for each in findings)) > 1:
+        remarks.append(f"it happens {count:,} times")
+    if (since := min(each._first_backward for each in findings)) > 1:
+        remarks.append(f"first in backward {since:,}")
     if remarks:
         lines.append(f"({'; '.join(remarks)})")
-    rows = _refusal_rows(finding._refusal) if finding._refusal else _rows(finding)
+    rows = _refusal_rows(first._refusal) if first._refusal else _rows(findings)
     rows = [row for place, label in rows for row in _with_library(place, label)]
     margin = max((len(str(place)) for place, _ in rows if place), default=0) + 4
     lines.append("")
     for place, label in rows:
-        lines += _quote(place, label, margin) if place else [_wrap(label, "  ")]
+        lines += _quote(place, label, margin) if place else [wrap(label, "  ")]
     return "\n".join(lines)
 
 
-def _rows(finding: Finding) -> list[_Row]:
-    writes = [(each.place, _written(finding, each)) for each in finding.writes]
-    return [(finding.saved, _saved(finding)), *writes, (finding._backward, _needed(finding))]
+def _headline(findings: Sequence[Finding]) -> str:
+    worst = min(findings, key=severity)
+    if worst._refusal:
+        return f"PyTorch refuses {worst._refusal.error.refuses}"
+    headline = _HEADLINES[worst.values]
+    if worst.kind == "silent":
+        harmless = all(each._gradient_error == 0 for each in findings)
+        headline = _HARMLESS if harmless else _BY_SLOT.get(worst._save.slot, _SILENT)
+    if worst.values == "changed" and worst.change and math.isfinite(worst.change):
+        headline += f" by {percent(worst.change)}"
+    return headline
+
+
+def _rows(findings: Sequence[Finding]) -> list[_Row]:
+    first, by_line = findings[0], dict[Any, list[Finding]]()
+    for each in findings:
+        by_line.setdefault(each.saved and (str(each.saved), each.saved.span), []).append(each)
+    saves = [(like[0].saved, _saved(like[0]) + _others(like)) for like in by_line.values()]
+    if len(saves) > _MOST_SAVES_SHOWN + 1:
+        saves[_MOST_SAVES_SHOWN:] = [(None, f"and {len(saves) - _MOST_SAVES_SHOWN} more lines")]
+    writes = [(each.place, _written(findings, each)) for each in first.writes]
+    rows = _with_callers([*saves, *writes], first._backward)
+    return [*rows, (first._backward, _needed(findings))]
+
+
+def _others(like: list[Finding]) -> str:
+    """Count the other tensors that a line saved. `p * p` saves one tensor twice."""
+    count = len({each._save.storage for each in like}) - 1
+    return f", and {plural(count, 'more tensor')}" if count else ""
+
+
+def _with_callers(rows: list[_Row], backward: SourceLocation) -> list[_Row]:
+    """Put before each line the user's calls that led to it, which may be the lines to move.
+
+    A call that led to the backward too, or to every line here, tells nothing.
+    """
+    chains = [set(map(str, place.callers)) for place, _ in rows if place]
+    shown = {
+        *map(str, (backward, *backward.callers)),
+        *(set.intersection(*chains) if chains else ()),
+    }
+    shown.update(str(place) for place, _ in rows)
+    result: list[_Row] = []
+    for place, label in rows:
+        callers = [each for each in place.callers if str(each) not in shown] if place else []
+        shown.update(map(str, callers))
+        # The outermost, and the nearest.
+        ends = {str(each): each for each in (*callers[-1:], *callers[:1])}
+        result += [*((each, "leads to the next line") for each in ends.values()), (place, label)]
+    return result
 
 
 def _refusal_rows(refusal: Refusal) -> list[_Row]:
     rows: list[_Row] = []
     if refusal.saved not in (None, refusal.place):
-        rows.append((refusal.saved, "this part of the graph is shared"))
+        rows.append((refusal.saved, refusal.error.saved))
     if refusal.origin:
-        rows.append((refusal.origin, _REFUSALS[refusal.reason][1]))
+        rows.append((refusal.origin, refusal.error.origin))
     if refusal.write not in (None, refusal.place):
         rows.append((refusal.write, "its base was written here"))
     who = f", in {refusal.place.layer}{_inside(refusal.place)}" if refusal.place.layer else ""
     return [*rows, (refusal.place, f"refused here{who}")]
 
 
-def _with_library(place: Place | None, label: str) -> list[_Row]:
+def _with_library(place: SourceLocation | None, label: str) -> list[_Row]:
     if place is None or not place.file:
         return [(None, label)]
     if place.library is None:
@@ -159,21 +200,21 @@ def _with_library(place: Place | None, label: str) -> list[_Row]:
     return [(place, "leads to the next line, in a library"), (place.library, label)]
 
 
-def _quote(place: Place, label: str, margin: int) -> list[str]:
+def _quote(place: SourceLocation, label: str, margin: int) -> list[str]:
     code = place.code.lstrip()
     head = f"  {place}".ljust(margin)
     if not code:
-        return [_wrap(label, head)]
+        return [wrap(label, head)]
     cut = len(place.code) - len(code)
     start, end = place.span or (cut, len(place.code))
     carets = " " * (margin + start - cut) + "^" * (end - start)
     if len(carets) + 1 + len(label) <= _WIDTH:
         return [head + code, f"{carets} {label}"]
     indent = max(margin, min(margin + start - cut, _WIDTH - len(label)))
-    return [head + code, carets, _wrap(label, " " * indent)]
+    return [head + code, carets, wrap(label, " " * indent)]
 
 
-def _inside(place: Place) -> str:
+def _inside(place: SourceLocation) -> str:
     return f" ({place.module})" if "." in place.module else ""
 
 
@@ -183,17 +224,23 @@ def _saved(finding: Finding) -> str:
         return f"{save.node} saved {save.slot}, at version {save.version}, outside the trace"
     who = saver(save) + _inside(save.place)
     what = what_was_saved(save) + (f" {save.operand}" if save.operand else "")
-    if save.keeper == "ctx":
+    if save.saved_by == "gradient":
+        return "its backward hands one tensor to both sides"
+    if save.slot == "rerun":
+        return f"{who} saved this in a checkpoint; backward computes it again"
+    if save.saved_by == "ctx":
         return f"{who} kept a tensor as {save.slot}, which PyTorch does not check"
-    if save.keeper == "checkpoint" and not save.checked:
+    if save.saved_by == "checkpoint" and not save.checked:
         return f"{who} read {what} in a checkpoint; backward reads it again"
     return f"{who} saved {what}, at version {finding.saved_version}"
 
 
-def _written(finding: Finding, write: Write) -> str:
-    place = write.place
+def _written(findings: Sequence[Finding], write: Write) -> str:
+    finding, place = findings[0], write.place
     who = f" by {place.layer}{_inside(place)}" if place.layer else ""
     what = "a write" if write.count == 1 else f"{write.count:,} writes"
+    if write.manner == "rerun":
+        return "the second run first differs here"
     if write.manner == "handover":
         return "shared here; the writing line was not seen"
     if write.manner == "foreign":
@@ -201,16 +248,21 @@ def _written(finding: Finding, write: Write) -> str:
     if write.overlaps is False:
         what += f"{who} to other elements of the same storage"
     elif place.optimizer and finding._save.storage.name:
-        what += f" to {finding._save.storage.name}"
+        others = len({each._save.storage for each in findings}) - 1
+        what += f" to {finding._save.storage.name}" + (f" and {others} more" if others else "")
     else:
         what += who + (" over the saved values" if write.overlaps else "")
     return f"version {write.version}: {what}" if write.counted else f"{what}, not counted"
 
 
-def _needed(finding: Finding) -> str:
+def _needed(findings: Sequence[Finding]) -> str:
+    finding = min(findings, key=severity)
     if finding.values == "unused":
         return f"checked here, at version {finding.version}"
     label = "needed here"
     if finding._purpose:
         label += f", for the gradient of {finding._purpose}"
+    error = max(each._gradient_error or 0.0 for each in findings)
+    if error and math.isfinite(error):
+        label += f"; what that operation passes back is {percent(error)} off"
     return label

@@ -1,22 +1,23 @@
 """The phrases that the report, the graph and the timeline share."""
 
-from autograd_lab._records import Saved
+from autograd_lab._records import SaveEvent
 
 _OPERATORS = {"__getitem__": "indexing", "__setitem__": "indexing", "__rdiv__": "div"}
 
 
-def saver(save: Saved) -> str:
+def saver(save: SaveEvent) -> str:
     """Name the layer or the operation that made a save."""
     return save.place.layer or _OPERATORS.get(save.operation) or save.operation.strip("_")
 
 
-def what_was_saved(save: Saved) -> str:
+def what_was_saved(save: SaveEvent) -> str:
     """Say "its input", say. A layer or backward of many operations saves more than its own."""
     if save.operation == "backward" or save.slot.startswith("tensors["):
         return "a tensor"
     if save.slot.startswith(("ind", "mask", "running_", "target", "condition")):
         return "its " + save.slot.split("[")[0].replace("_", " ")
-    return f"its {save.role}"
+    is_bias = save.role == "weight" and "bias" in save.slot + save.storage.name.rpartition(".")[2]
+    return "its bias" if is_bias else f"its {save.role}"
 
 
 def percent(ratio: float) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from autograd_lab._display import show
 from autograd_lab._render.markup import Table, style
+from autograd_lab._support.display import show
 
 INPLACE = "modified by an inplace operation"
 
@@ -22,8 +22,13 @@ _ERROR_BOX = (
 
 
 def setup(seed: int = 0) -> torch.device:
-    """Seed torch, then print and return the device to use: `cuda` where there is one."""
+    """Seed torch, then print and return the device to use: `cuda` where there is one.
+
+    Torch is held to one CPU thread. The book's models are too small to gain from more, and threads
+    that wait for each other are many times slower when another program has a core.
+    """
     torch.manual_seed(seed)
+    torch.set_num_threads(1)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     name = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU"
     print(f"torch {torch.__version__} on {name}")

@@ -7,8 +7,9 @@ Repository, https://doi.org/10.24432/C55C7W, CC BY 4.0, as shipped by scikit-leg
 from typing import NamedTuple
 
 import torch
-from sklego.datasets import load_abalone
 from torch import Tensor
+
+from autograd_lab._support.extras import require
 
 RARE_BELOW = 100
 """An age is rare if fewer animals than this, of all 4,177, have it."""
@@ -22,7 +23,7 @@ class Abalone(NamedTuple):
 
 def split(seed: int, device: torch.device | str = "cpu") -> tuple[Abalone, Abalone]:
     """Shuffle the animals, and return three quarters to train on and a quarter to test on."""
-    frame = load_abalone(as_frame=True)
+    frame = require("sklego.datasets", "book").load_abalone(as_frame=True)
     sex = frame.pop("sex")
     rings = torch.tensor(frame.pop("rings").to_numpy(), device="cpu")
     frame = frame.assign(**{name: sex == name for name in "FIM"})

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autograd_lab._extras import require
+from autograd_lab._support.extras import require
 
 REWARD = 0.1
 DISCOUNT = 0.97

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab.book._plots import COLOURS, figure
-
-_STYLES = [("right", "o-"), ("wrong", "s--"), ("other", "^:"), ("plain", "d-."), ("plain", "x-")]
+from autograd_lab.book._plots import COLOURS, LINES, figure
 
 
 def plot_curves(
@@ -28,11 +26,12 @@ def plot_curves(
     and `log` makes both axes logarithmic.
     """
     with figure(alt=alt, figsize=(5.0, 3.3)) as ax:
-        for (name, values), (role, line) in zip(curves.items(), cycle(_STYLES)):
+        for (name, values), (role, line) in zip(curves.items(), cycle(LINES)):
             rows, colour = np.atleast_2d(values), COLOURS[role]
             if len(rows) > 1:
                 ax.fill_between(xs, rows.min(0), rows.max(0), color=colour, alpha=0.15, lw=0)
-            ax.plot(xs, rows.mean(0), line, color=colour, markersize=4, label=name)
+            # Hollow markers show both of two lines that lie together.
+            ax.plot(xs, rows.mean(0), line, color=colour, fillstyle="none", label=name)
         for name, level in (levels or {}).items():
             ax.axhline(level, color=COLOURS["plain"], linewidth=1)
             ax.annotate(name, (xs[0], level), xytext=(0, 3), textcoords="offset points")
@@ -41,6 +40,8 @@ def plot_curves(
             ax.set_xticks(xs, map(str, xs))
             ax.yaxis.set_major_formatter("{x:g}")
             ax.minorticks_off()
+        elif all(isinstance(x, int) for x in xs):
+            ax.locator_params("x", integer=True)
         ax.margins(y=0.1)
         ax.set(xlabel=xlabel, ylabel=ylabel)
         ax.grid()

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from html import escape
 
-from autograd_lab._display import show
 from autograd_lab._render.markup import asset, style
+from autograd_lab._support.display import show
 
 
 def show_decision(

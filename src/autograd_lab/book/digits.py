@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from autograd_lab._extras import require
+from autograd_lab._support.extras import require
 from autograd_lab.book._plots import COLOURS, figure
 
 _HELD_OUT = 500
@@ -76,7 +76,7 @@ def plot_gaps(
             )
         ax.margins(y=0.12)
         ax.set(xlabel="training step", ylabel="gap (lower is better)")
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(runs))
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
 def _strip(images: Tensor) -> Tensor:

@@ -3,8 +3,8 @@
 import re
 from html import escape
 
-from autograd_lab._display import show
 from autograd_lab._render.markup import style
+from autograd_lab._support.display import show
 
 # Each piece of the message, with its meaning and the colour that the timelines give that role.
 _PIECES = (

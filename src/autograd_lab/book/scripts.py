@@ -1,5 +1,6 @@
 """Run a chapter's scripts as real programs, in a temporary folder."""
 
+import linecache
 import os
 import re
 import shlex
@@ -13,10 +14,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
 
 # Through this interpreter, as a notebook's PATH may lack the commands or hold another Python's.
 _PROGRAMS = {"python": [sys.executable], "autograd-lab": [sys.executable, "-m", "autograd_lab"]}
-_PATIENCE = 240  # seconds
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # as `setup` does for the notebook itself
+    "MKL_NUM_THREADS": "1",
+    "PYTHON_COLORS": "0",  # a kernel sets FORCE_COLOR, which would put escapes in a traceback
+    "PYTHONIOENCODING": "utf-8",
+}
+_PATIENCE = 600  # seconds
 _LIBRARY_FRAME = re.compile(r'^  File "(?:[/<]|\w:\\).*\n(?:    .*\n)*', re.M)
 
 
@@ -26,6 +34,15 @@ class Script:
 
     name: str
     source: str
+
+    def execute(self) -> dict[str, Any]:
+        """Run it in this process, where `trace()` can watch, and give its variables."""
+        # There is no file, so tracebacks and reports must find the lines here.
+        lines = self.source.splitlines(keepends=True)
+        linecache.cache[self.name] = (len(self.source), None, lines, self.name)
+        variables = {"__name__": "__main__"}
+        exec(compile(self.source, self.name, "exec"), variables)
+        return variables
 
     def __repr__(self) -> str:
         return self.source
@@ -44,8 +61,13 @@ class Run:
     stderr: str
 
     def __repr__(self) -> str:
-        lines = (self.stdout + _LIBRARY_FRAME.sub("", self.stderr)).splitlines()
-        return "\n".join([f"$ {self.command}", *(textwrap.fill(line, 80) for line in lines)])
+        streams = [self.stdout, _LIBRARY_FRAME.sub("", self.stderr)]
+        # These two show their progress first, and then their result.
+        is_progress = self.command.startswith(("autograd-lab fix", "autograd-lab compare"))
+        lines = "".join(streams[::-1] if is_progress else streams).splitlines()
+        # An indented line is code, or part of a report, and must keep its shape.
+        shown = (line if line.startswith(" ") else textwrap.fill(line, 80) for line in lines)
+        return "\n".join([f"$ {self.command}", *shown])
 
 
 def run(command: str, *scripts: Script) -> Run:
@@ -59,7 +81,7 @@ def run_on_two_ranks(command: str, *scripts: Script) -> list[Run]:
 
     gloo is held to the loopback interface, so that nothing listens on the network.
     """
-    shared = {"WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    shared = {"WORLD_SIZE": "2"}
     for _, name in socket.if_nameindex():
         if name in ("lo", "lo0"):
             shared["GLOO_SOCKET_IFNAME"] = name
@@ -84,8 +106,7 @@ def _launch(
         for setting in settings:
             # Files, since a rank that blocked on a full pipe would stall the other.
             out, err = (stack.enter_context(TemporaryFile("w+", encoding="utf-8")) for _ in "12")
-            # A notebook's kernel sets FORCE_COLOR, which would put escapes in a traceback.
-            env = {**os.environ, "PYTHON_COLORS": "0", "PYTHONIOENCODING": "utf-8", **setting}
+            env = {**os.environ, **_ENVIRONMENT, **setting}
             process = subprocess.Popen(
                 [*_PROGRAMS[program], *arguments], cwd=folder, env=env, stdout=out, stderr=err
             )

@@ -1,7 +1,10 @@
 """Time programs against each other, and plot how their cost grows."""
 
+import math
 import statistics
+import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,12 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from autograd_lab.book._plots import COLOURS, figure
+from autograd_lab.book._plots import COLOURS, LINES, figure
 
 _Program = Callable[[], Sequence[Tensor]]
 
-_STYLES = [("right", "o-"), ("wrong", "s--"), ("other", "^:"), ("plain", "d-.")]
 _TOLERANCE = 1e-3
+_SECONDS_PER_TURN = 0.05
 
 
 def race(
@@ -25,21 +28,19 @@ def race(
     """Check that the programs return the same tensors, then give each one's median seconds.
 
     They take turns, for at least `rounds` rounds and `seconds` in all, so that a slow spell of
-    the machine falls on all alike. On one CPU thread the clock is CPU time, which does not count
-    waiting for other processes. Otherwise it is wall time.
+    the machine falls on all alike. A round runs each as often as it takes to be measurable.
     """
     with _threads(threads):
-        device = _agreed_device(programs)
-        clock = time.process_time if device.type == "cpu" and threads == 1 else time.perf_counter
-        times: dict[str, list[float]] = {name: [] for name in programs}
-        done, start = 0, clock()
+        clock = _clock(_agreed_device(programs), threads)
+        timers = {name: timeit.Timer(program, timer=clock) for name, program in programs.items()}
+        start = clock()
+        first = {name: timer.autorange() for name, timer in timers.items()}
+        times = {name: [total / calls] for name, (calls, total) in first.items()}
+        done = 1
         while done < rounds or clock() - start < seconds:
-            for name, program in programs.items():
-                _wait_for(device)
-                before = clock()
-                program()
-                _wait_for(device)
-                times[name].append(clock() - before)
+            for name, timer in timers.items():
+                calls = math.ceil(_SECONDS_PER_TURN / times[name][0])
+                times[name].append(timer.timeit(calls) / calls)
             done += 1
     return {name: statistics.median(each) for name, each in times.items()}
 
@@ -51,11 +52,13 @@ def compare(
     *,
     xlabel: str,
     alt: str,
-) -> None:
+) -> float:
     """Plot the time of a forward and a backward pass of each form, at each size.
 
     Each form is called on `inputs(size)`. First it must give the same output as the others, and
     the same gradient for each input that is a module or a tensor that requires one.
+
+    Return the first form's speed-up over the last form, at the last size.
     """
     results = []
     for size in sizes:
@@ -64,12 +67,14 @@ def compare(
             race({name: partial(step, form, *given) for name, form in forms.items()}, rounds=3)
         )
     with figure(alt=alt) as ax:
-        for name, (colour, line) in zip(forms, cycle(_STYLES)):
+        for name, (colour, line) in zip(forms, cycle(LINES)):
             times = [1000 * result[name] for result in results]
             ax.plot(sizes, times, line, color=COLOURS[colour], label=name)
         ax.set(xlabel=xlabel, ylabel="forward and backward (ms)", xlim=(0, None), ylim=(0, None))
         ax.grid()
         ax.legend()
+    seconds = list(results[-1].values())
+    return seconds[-1] / seconds[0]
 
 
 def step(form: Callable[..., Tensor], *inputs: Any) -> list[Tensor]:
@@ -108,6 +113,16 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+def _clock(device: torch.device, threads: int) -> Callable[[], float]:
+    if device.type == "cpu":
+        # CPU time leaves out the wait for other programs, but on Windows it ticks every 15.6 ms.
+        return time.process_time if threads == 1 and sys.platform != "win32" else time.perf_counter
+    backend = getattr(torch, device.type)
+    # A GPU is still at work when the call returns. MPS has one device, and takes no argument.
+    which = () if device.type == "mps" else (device,)
+
+    def when_finished() -> float:
+        backend.synchronize(*which)
+        return time.perf_counter()
+
+    return when_finished

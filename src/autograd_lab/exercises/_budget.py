@@ -9,9 +9,10 @@ from weakref import WeakSet
 from torch import Tensor, UntypedStorage, strided
 from torch.overrides import TorchFunctionMode
 
-from autograd_lab._inspect import saved_tensors
+from autograd_lab._api.saved_tensors import saved_tensors
+from autograd_lab._check.compare import parts
+from autograd_lab.exercises._kept import plain_bytes, python_objects
 from autograd_lab.exercises._result import Mistake
-from autograd_lab.exercises._trial import parts
 
 
 def _tensors(value: Any) -> list[Tensor]:
@@ -65,15 +66,21 @@ class Budget:
             return meter.operations
         roots = [each for each in _tensors(result) if each.grad_fn is not None]
         saved = saved_tensors(roots).nbytes if roots else 0
-        # A tensor kept in a closure or on a `ctx` is no save, but it costs as much.
+        # What is kept in a closure or on a `ctx` is no save, but it costs as much.
         free = set(_storages([result, inputs]))
+        kept = python_objects(roots)
+        addresses = {each.data_ptr() for each in free}
+        plain = sum(plain_bytes(each, addresses) for each in kept)
+        # `from_numpy` makes a tensor unseen. A checkpoint's random state, in bytes, is not counted.
+        floats = [each for each in kept if isinstance(each, Tensor) and each.is_floating_point()]
+        meter.alive.update(_storages(floats))
 
         def held() -> int:
             return sum(each.nbytes() for each in meter.alive if each not in free)
 
-        if saved <= self.limit < held():
+        if saved <= self.limit - plain < held():
             gc.collect()
-        return max(saved, held())
+        return max(saved, held()) + plain
 
     def enforce(self, function: Callable[..., Any], inputs: Sequence[Any]) -> str:
         spent = self.spend(function, inputs)
@@ -82,7 +89,8 @@ class Budget:
         if spent <= self.limit:
             return f"It {text}"
         advice = (
-            "`saved_tensors(result)` lists what is kept; a saved view keeps its whole storage."
+            "`saved_tensors(result)` lists the saves, and a saved view keeps its whole storage. "
+            "Tensors, arrays and lists on a `ctx` or in a closure count too."
             if self.unit == "bytes"
             else "Look for a loop that one operation on a whole tensor could replace."
         )

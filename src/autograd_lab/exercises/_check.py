@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_lab._display import shell, show
+from autograd_lab._support.display import shell, show
 from autograd_lab.exercises._catalogue import find
 from autograd_lab.exercises._exercise import Device
 from autograd_lab.exercises._result import Result

@@ -13,11 +13,12 @@ from typing import Any, ClassVar
 
 import torch
 
-from autograd_lab._trace import Trace, trace
-from autograd_lab._verify import _FAMILY
+from autograd_lab._api.trace import Trace, trace
+from autograd_lab._diagnose.causes import is_inplace_error
 from autograd_lab.exercises import _compare
 from autograd_lab.exercises._budget import Budget
 from autograd_lab.exercises._bytecode import bytecode
+from autograd_lab.exercises._precision import Float32AsFloat64, float32, may_come_from_float32
 from autograd_lab.exercises._result import Effect, Mistake
 from autograd_lab.exercises._source import run, tidy
 from autograd_lab.exercises._task import Task
@@ -102,12 +103,34 @@ class Coded(Task):
                 f"not `{reprlib.repr(answer)}`."
             )
             raise Mistake("malformed", message)
+        try:
+            praise = self._examine(answer)
+        except Mistake as mistake:
+            if not may_come_from_float32(mistake):
+                raise
+            with Float32AsFloat64():
+                praise = self._examine(answer)
+        self._reject_error_in_float32(answer)
+        return praise
+
+    def _reject_error_in_float32(self, answer: Any) -> None:
+        """`x.float()` is a copy in float64, and so would pass for a fix. In real use it is `x`."""
+        try:
+            with float32(), self._blame(self.inputs[0]):
+                self._observe(answer, self.inputs[0], 0)
+        except Mistake as mistake:
+            if mistake.effect == "raises":
+                mistake.message += " It raises only in float32, where `.float()` makes no copy."
+                raise
+
+    def _examine(self, answer: Any) -> str:
         reference = self.load(self.reference)
         compared, blind = "Values", False
         for seed, inputs in enumerate(self.inputs):
             want = self._observe(reference, inputs, seed)
             with self._blame(inputs):
-                blind |= bool(self._try(answer, want, inputs, seed)._blind_spots)
+                seen = self._try(answer, want, inputs, seed)._result()
+            blind |= bool(seen.blind_spots or seen.unchecked)
             if want.tracked:
                 compared = "Values and gradients"
         praise = f"{compared} match the reference on {len(self.inputs)} inputs."
@@ -227,8 +250,9 @@ def _explained() -> Iterator[None]:
             if frame.line and not any(map(Path(frame.filename).is_relative_to, _OURS)):
                 message += f"\nThe line was `{frame.line}`, in `{frame.name}`."
                 break
-        in_place = isinstance(error, RuntimeError) and any(part in text for part in _FAMILY)
-        raise Mistake("raises" if in_place else "error", message) from None
+        # In torch 2.11, a checkpoint that raised keeps its hooks on for as long as its frame lives.
+        traceback.clear_frames(error.__traceback__)
+        raise Mistake("raises" if is_inplace_error(error) else "error", message) from None
 
 
 def _reject_bypass(seen: Trace) -> None:

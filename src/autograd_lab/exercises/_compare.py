@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from autograd_lab._check.compare import Comparison, numbers
 from autograd_lab._render.words import percent
 from autograd_lab.exercises._result import Mistake
 from autograd_lab.exercises._trial import Observation, is_tracked
@@ -20,7 +21,7 @@ _CUT = "`.detach()`, `.data`, `.item()` and `no_grad` all cut the graph."
 
 def _numbers(value: Any) -> Tensor | None:
     if isinstance(value, Tensor):
-        return value.detach().to_dense().to("cpu", torch.float64)
+        return numbers(value)
     if isinstance(value, int | float | np.ndarray | np.number):
         return torch.tensor(np.array(value, dtype=float), device="cpu")
     return None
@@ -37,11 +38,10 @@ def difference(got: Any, want: Any) -> str:
         return f"is `{_BRIEF.repr(got)}`, but should be {wanted}"
     if ours.shape != theirs.shape:
         return f"has shape {list(ours.shape)}, but should have {list(theirs.shape)}"
-    agree = (ours == theirs) | (ours.isnan() & theirs.isnan())
-    gaps = (ours - theirs).masked_fill(agree, 0).abs().nan_to_num(math.inf, math.inf)
-    gap, size = float(gaps.norm()), float(theirs.nan_to_num(0, 0, 0).norm())
-    if gap <= _RELATIVE * size + _ABSOLUTE:
+    compared = Comparison(ours, theirs, _RELATIVE, _ABSOLUTE)
+    if compared.agrees:
         return ""
+    gaps, gap, size = compared.gaps, compared.gap, compared.size
     worst = tuple(int(n) for n in np.unravel_index(int(gaps.argmax()), gaps.shape))
     entry = f"entry {list(worst)}" if worst else "it"
     amount = f"is {percent(gap / size)} off" if size and math.isfinite(gap) else "is wrong"
@@ -76,8 +76,8 @@ def compare_results(got: Observation, want: Observation) -> None:
 def same_results(first: Observation, second: Observation) -> bool:
     """Tell whether two runs gave the same finite numbers."""
     return first.results.keys() == second.results.keys() and all(
-        (numbers := _numbers(value)) is not None
-        and bool(numbers.isfinite().all())
+        (found := _numbers(value)) is not None
+        and bool(found.isfinite().all())
         and not difference(value, second.results[name])
         for name, value in first.results.items()
     )
@@ -101,14 +101,12 @@ def compare_history(got: dict[str, Any], want: dict[str, Any]) -> None:
 
 
 def compare_gradients(got: Observation, want: Observation) -> None:
-    problems = {}
-    for name, truth in want.gradients.items():
-        ours = got.gradients[name]
-        zero = torch.zeros_like(want.state[name])
-        problem = difference(zero if ours is None else ours, zero if truth is None else truth)
-        if problem:
-            problems[name] = problem
-    missing = [f"`{n}`" for n in problems if (g := got.gradients[n]) is None or not g.any()]
+    problems = {
+        name: problem
+        for name, truth in want.gradients.items()
+        if (problem := difference(got.gradients[name], truth))
+    }
+    missing = [f"`{name}`" for name in problems if not got.gradients[name].any()]
     if missing:
         message = f"The values are right, but no gradient reaches {', '.join(missing)}. {_CUT}"
         raise Mistake("missing gradient", message)

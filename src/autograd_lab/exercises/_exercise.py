@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import torch
 
-from autograd_lab._verify import _float64
+from autograd_lab._check.devices import OnFloat64Device, float64_device, isolated
 from autograd_lab.exercises._coded import Coded
 from autograd_lab.exercises._questions import Predict, Question
-from autograd_lab.exercises._result import Mistake, Result
+from autograd_lab.exercises._result import Mistake, Result, Unanswered
 from autograd_lab.exercises._source import PRELUDE
 from autograd_lab.exercises._vary import Vary
 
@@ -152,20 +152,24 @@ class Exercise(Entry):
             step = "Replace each `...` in" if self.is_question else "Edit"
             message = f"{step} `{self.answer_name}`, run its cell, and check again."
             return Result(self.name, "not attempted", message)
+        if isinstance(mistake, Unanswered):
+            return Result(self.name, "unanswered", mistake.message)
         return Result(self.name, "failed", mistake.message, mistake.effect, str(mistake.report))
 
 
 @contextmanager
 def _bench(device: Device) -> Iterator[None]:
     """Make new tensors float64 on `device`, and leave the notebook's settings as they were."""
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    asked = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = float64_device(asked)
     if device.type == "cuda":
         torch.cuda.init()  # so that its random stream is among those put back
     with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(_float64())
+        stack.enter_context(isolated(torch.float64))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         if device != torch.get_default_device():
             stack.enter_context(device)
+        if device != asked or torch.backends.mps.is_available():
+            stack.enter_context(OnFloat64Device())  # an answer may name the notebook's device
         torch.manual_seed(0)
         yield

@@ -14,9 +14,9 @@ from typing import Any, ClassVar, Literal
 
 import torch
 
-from autograd_lab._trace import Trace, trace
-from autograd_lab._verify import Verdict, verdict
-from autograd_lab.exercises._result import Mistake
+from autograd_lab._api.trace import Trace, trace
+from autograd_lab._check.verdict import Verdict, verdict
+from autograd_lab.exercises._result import Mistake, Unanswered
 from autograd_lab.exercises._source import fenced, run, tidy
 from autograd_lab.exercises._task import Task
 from autograd_lab.exercises._trial import observe
@@ -58,18 +58,21 @@ class Question(Task):
 
     def is_blank(self, answer: Any) -> bool:
         entries = answer.values() if isinstance(answer, Mapping) else [answer]
-        return all(entry is None or entry is ... for entry in entries)
+        return all(
+            entry is None or entry is ... or (isinstance(entry, str) and not entry.strip(". "))
+            for entry in entries
+        )
 
     def read(self, answer: Any) -> dict[str, Any]:
         """Put an answer in the form of `key`, without judging it."""
         if isinstance(answer, list | tuple) and len(answer) == len(self.key):
             answer = dict(zip(self.key, answer, strict=True))
-        if not isinstance(answer, Mapping) or set(answer) != set(self.key):
+        if not isinstance(answer, Mapping) or not set(answer) <= set(self.key):
             keys = ", ".join(f'"{label}"' for label in self.key)
             message = f"Give a dict with the keys {keys}, not `{reprlib.repr(answer)}`."
             raise Mistake("malformed", message)
-        if blanks := [f'"{label}"' for label in self.key if self.is_blank(answer[label])]:
-            raise Mistake("malformed", f"Still to fill in: {', '.join(blanks)}.")
+        if blanks := [f'"{label}"' for label in self.key if self.is_blank(answer.get(label))]:
+            raise Unanswered("malformed", f"Still to fill in: {', '.join(blanks)}.")
         return {label: self._read_entry(label, answer[label]) for label in self.key}
 
 

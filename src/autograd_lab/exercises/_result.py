@@ -8,7 +8,7 @@ from typing import Literal
 
 from autograd_lab._render.markup import style
 
-Status = Literal["passed", "failed", "not attempted", "recorded"]
+Status = Literal["passed", "failed", "unanswered", "not attempted", "recorded"]
 Effect = Literal[
     "malformed",  # not the sort of answer that was asked for
     "mistaken",  # a wrong prediction or line
@@ -27,6 +27,7 @@ Effect = Literal[
 _MARKS: dict[Status, tuple[str, str, str]] = {
     "passed": ("✓", "good", "good-bg"),
     "failed": ("✗", "bad", "bad-bg"),
+    "unanswered": ("◐", "soft", "tint"),
     "not attempted": ("○", "soft", "tint"),
     "recorded": ("●", "write", "write-bg"),
 }
@@ -41,13 +42,18 @@ class Mistake(Exception):
         self.effect, self.message, self.report = effect, message, report
 
 
+class Unanswered(Mistake):
+    """Some of a question's entries are still blank."""
+
+
 @dataclass(frozen=True, repr=False)
 class Result:
     """What `check` found. It is true if the answer passed.
 
     Attributes:
         name: the exercise.
-        status: "passed", "failed", "not attempted", or in an assignment "recorded".
+        status: "passed", "failed", "not attempted", "unanswered" for a question that is only
+            partly filled in, or in an assignment "recorded".
         message: which property failed, on what input and by how much.
         effect: for a failure, its sort, such as "missing gradient" or "over budget".
         report: the tracer's report, if it found anything.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from autograd_lab.fixed._host import refuse, to_device, unwrapped
 from autograd_lab.fixed._precision import widen
 
 _Lengths = Tensor | Sequence[int] | None
@@ -58,12 +59,11 @@ def inside(scores: Tensor, lengths: _Lengths = None) -> Tensor:
         scores: [batch, words, words]. `scores[b, i, j]` is for the span from word i to word j,
             inclusive, and -inf forbids that span. Entries with j < i or j >= lengths[b] are
             ignored, even if they are NaN.
-        lengths: [batch] integers from 1 to words; by default, all the words. Keep them on the
-            CPU: checking them on a GPU waits for it once.
+        lengths: [batch] integers from 1 to words; by default, all the words.
 
     Returns:
         [batch], with the dtype and device of `scores`. A sentence with no allowed tree gets -inf,
-        and a gradient of zero.
+        and a gradient of zero. One with a NaN score gets NaN.
     """
     return _total(scores, _checked(scores, lengths), _logsumexp)
 
@@ -71,8 +71,8 @@ def inside(scores: Tensor, lengths: _Lengths = None) -> Tensor:
 def span_marginals(scores: Tensor, lengths: _Lengths = None) -> Tensor:
     """The probability that each span is in the tree, if trees are drawn by exp(score).
 
-    This is the gradient of `inside`. It can be differentiated in turn, and works under `no_grad`
-    and `inference_mode`.
+    This is the gradient of `inside`. It can be differentiated in turn, and works under `no_grad`,
+    `inference_mode` and `torch.func`.
 
     Args:
         scores: As for `inside`.
@@ -80,7 +80,7 @@ def span_marginals(scores: Tensor, lengths: _Lengths = None) -> Tensor:
 
     Returns:
         A tensor like `scores`. It is zero for ignored and forbidden spans, and throughout a
-        sentence with no allowed tree.
+        sentence with no allowed tree. A NaN score makes its sentence's other marginals NaN.
     """
     return _gradient(scores, _checked(scores, lengths), _logsumexp)
 
@@ -95,9 +95,14 @@ def best_tree(scores: Tensor, lengths: _Lengths = None) -> Tensor:
     Returns:
         A boolean tensor shaped like `scores`, true at the tree's 2 × length - 1 spans, or nowhere
         if the sentence has no allowed tree. `.nonzero()` lists them.
+
+    Raises:
+        ValueError: A score that is not ignored is NaN, so no tree is the best.
     """
     lengths = _checked(scores, lengths)
-    return _gradient(scores.detach(), lengths, _max) > 0
+    chosen = _gradient(scores.detach(), lengths, _max)
+    refuse(chosen.isnan(), "scores contain NaN, so no tree is the best")
+    return chosen > 0
 
 
 def _total(scores: Tensor, lengths: Tensor, reduce: _Reduce) -> Tensor:
@@ -107,7 +112,8 @@ def _total(scores: Tensor, lengths: Tensor, reduce: _Reduce) -> Tensor:
     # The gradient of logsumexp over nothing but -inf is NaN. So a finite floor stands in for
     # -inf: low enough that its exp is zero, high enough that a tree of them cannot overflow.
     floor = torch.finfo(work.dtype).min / (4 * words)
-    work = work.masked_fill(padding[:, None, :], 0).clamp(min=floor)
+    work = work.masked_fill(padding[:, None, :], 0)
+    work = work.masked_fill(work < floor, floor)  # `clamp` would give a NaN a gradient of zero
     # A sentence is the first span of its width, after words + (words - 1) + ... narrower ones.
     narrower = (lengths - 1) * (2 * words - lengths + 2) // 2
     total = _cky(_by_width(work), reduce).gather(0, narrower[None])[0]
@@ -115,13 +121,21 @@ def _total(scores: Tensor, lengths: Tensor, reduce: _Reduce) -> Tensor:
 
 
 def _gradient(scores: Tensor, lengths: Tensor, reduce: _Reduce) -> Tensor:
+    def objective(source: Tensor) -> Tensor:
+        total = _total(source, lengths.clone(), reduce)
+        # Backward would not pass a NaN on through a sum or a maximum.
+        return (total * torch.ones_like(total).masked_fill(total.isnan(), math.nan)).sum()
+
+    if torch._C._are_functorch_transforms_active():  # where `requires_grad_` is not allowed
+        return torch.func.grad(objective)(scores)
     differentiable = scores.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         # Tensors made in inference mode cannot enter a graph, but their clones can. A clone also
         # keeps this inner backward from running the caller's hooks on `scores`.
-        source = (scores if differentiable else scores.detach()).clone().requires_grad_()
-        total = _total(source, lengths.clone(), reduce).sum()
-        return torch.autograd.grad(total, source, create_graph=differentiable)[0]
+        with torch.set_grad_enabled(differentiable):
+            source = scores.clone()
+        source.requires_grad_()
+        return torch.autograd.grad(objective(source), source, create_graph=differentiable)[0]
 
 
 def _checked(scores: Tensor, lengths: _Lengths) -> Tensor:
@@ -146,11 +160,12 @@ def _checked(scores: Tensor, lengths: _Lengths) -> Tensor:
         )
     if batch and (lengths.is_floating_point() or lengths.dtype == torch.bool):
         raise TypeError(f"lengths must be integers, got {lengths.dtype}")
-    lengths = lengths.long()
-    outside = (lengths < 1) | (lengths > words)
-    if torch.compiler.is_compiling():
-        # Branching on a value would split the compiled graph.
-        torch._assert_async(~outside.any(), "lengths must be from 1 to the number of words")
-    elif outside.any():
-        raise ValueError(f"lengths must be from 1 to {words}, got {int(lengths[outside][0])}")
-    return lengths.to(scores.device)
+    lengths = lengths.to(torch.int64, copy=True)
+    values = unwrapped(lengths)
+    outside = (values < 1) | (values > words)
+    refuse(
+        outside,
+        "lengths must be from 1 to the number of words",
+        lambda: f"lengths must be from 1 to {words}, got {int(values[outside][0])}",
+    )
+    return to_device(lengths, scores.device)

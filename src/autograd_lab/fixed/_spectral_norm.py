@@ -2,16 +2,17 @@
 
 import contextlib
 import copy
-import functools
 import math
 import numbers
+import re
+from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from autograd_lab.fixed._precision import widen
+from autograd_lab.fixed._precision import autocasts, widen
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -88,13 +89,13 @@ class _SpectralNorm(nn.Module):
         if weight.ndim == 1:
             return torch.linalg.vector_norm(weight)
         matrix = weight.movedim(self.dim, 0).flatten(1)
-        with _no_autocast(weight.device.type):
+        with _no_autocast(weight.device):
             return _estimate_sigma(matrix, self._u, self._v, steps, self.eps)
 
 
-def _no_autocast(device_type: str) -> contextlib.AbstractContextManager[object]:
-    if device_type != "meta" and torch.is_autocast_enabled(device_type):
-        return torch.autocast(device_type, enabled=False)
+def _no_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    if autocasts(device):
+        return torch.autocast(device.type, enabled=False)
     return contextlib.nullcontext()
 
 
@@ -107,15 +108,34 @@ def _restart_zero_vectors(module: _SpectralNorm, incompatible_keys: object) -> N
 def _rename_old_keys(
     name: str, module: nn.Module, state: dict[str, Tensor], prefix: str, *_: object
 ) -> None:
-    """Let a state dict saved with the older ``torch.nn.utils.spectral_norm`` load too."""
-    old = [f"{prefix}{name}_{end}" for end in ("orig", "u", "v")]
-    if not parametrize.is_parametrized(module, name) or not all(key in state for key in old):
+    """Let the state dicts of two older implementations load too."""
+    if not parametrize.is_parametrized(module, name):
         return
-    new = f"{prefix}parametrizations.{name}."
-    weight, u, v = (state.pop(key) for key in old)
-    state[new + "original"] = weight
-    if weight.ndim > 1:
-        state[new + "0._u"], state[new + "0._v"] = u, v
+    _unwrap_keys(name, module, state, prefix)
+    for raw in "orig", "bar":  # torch.nn.utils.spectral_norm's, and christiancosgrove's
+        old = [f"{prefix}{name}_{end}" for end in (raw, "u", "v")]
+        if not all(key in state for key in old):
+            continue
+        weight, u, v = (state.pop(key) for key in old)
+        new = f"{prefix}parametrizations.{name}."
+        state[new + "original"] = weight
+        if weight.ndim > 1:
+            state[new + "0._u"], state[new + "0._v"] = u, v
+            # The shapes can fit by chance, and the weight would then be scaled wrongly.
+            dim = getattr(module.get_submodule(f"parametrizations.{name}.0"), "dim", 0)
+            if raw == "bar" and dim != 0:
+                raise RuntimeError(
+                    f"{old[0]} was normalised along dimension 0, but this layer uses dimension "
+                    f"{dim}: make it with spectral_norm(..., dim=0)"
+                )
+
+
+def _unwrap_keys(name: str, module: nn.Module, state: dict[str, Tensor], prefix: str) -> None:
+    """Christiancosgrove's wrapper holds the layer, bias and all, in an attribute `module`."""
+    wrapped = re.compile(rf"{re.escape(prefix)}(module\.)+")
+    inner = {key: wrapped.sub(lambda _: prefix, key, 1) for key in state if wrapped.match(key)}
+    if f"{prefix}{name}_bar" in inner.values() and not hasattr(module, "module"):
+        state.update({new: state.pop(old) for old, new in inner.items()})
 
 
 def _read_weight(module: nn.Module, name: str) -> Tensor:
@@ -162,7 +182,8 @@ def spectral_norm(
     - A weight whose estimate is at most ``eps`` is left unscaled, and the vectors keep their
       last direction. So a layer that starts at zero gives zeros and can learn, where PyTorch's
       gives NaN. Zero vectors in a loaded state dict are replaced by unit vectors.
-    - It also loads state dicts saved with the older ``torch.nn.utils.spectral_norm``.
+    - It also loads state dicts saved with the older ``torch.nn.utils.spectral_norm``, and with
+      the ``SpectralNorm`` wrapper of christiancosgrove/pytorch-spectral-normalization-gan.
     - The estimate is made in at least float32, for half-precision weights and under autocast.
     - Under ``torch.compile`` too, a read in eval mode may be followed by one in training mode
       before the backward.
@@ -206,5 +227,6 @@ def spectral_norm(
 
     norm = _SpectralNorm(weight, int(n_power_iterations), int(dim) % weight.ndim, float(eps))
     parametrize.register_parametrization(module, name, norm)
-    module.register_load_state_dict_pre_hook(functools.partial(_rename_old_keys, name))
+    # The public name for this is missing from torch 2.3.
+    module._register_load_state_dict_pre_hook(partial(_rename_old_keys, name), with_module=True)
     return module

@@ -55,11 +55,13 @@
   document.addEventListener("keydown", (event) => {
     const action = keys[event.key] ?? keys[event.key.toLowerCase()];
     if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
-    if (event.key === " " && event.target.matches("button")) return;
     event.preventDefault();
     if (event.key === " " && event.shiftKey) previous();
     else action();
   });
+
+  // Space turns the slide even after a click on a button, which its release would press again.
+  document.addEventListener("keyup", (event) => event.key === " " && event.preventDefault());
 
   let start = null;
   document.addEventListener("touchstart", ({ touches, target }) => {

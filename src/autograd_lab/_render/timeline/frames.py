@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lab._records import Place, Saved, Viewed, Written
+from autograd_lab._records import SaveEvent, SourceLocation, ViewEvent, WriteEvent
 from autograd_lab._render.markup import asset, dimensions, style
 from autograd_lab._render.timeline.narration import code, headline, narrate
-from autograd_lab._render.timeline.scenes import Mask, SaveState, Scene, StorageState, ViewState
+from autograd_lab._render.timeline.scenes import Mask, SaveState, Scene, StorageScene, ViewState
 from autograd_lab._render.words import saver, what_was_saved
 
 _MOST_LINES = 8
 _MARKS = {"view": "◇", "save": "●", "write": "■", "bad": "✕", "good": "✓"}
 _KEY = {"v": "viewed", "s": "saved", "w": "just written", "s t": "stale", "s x": "overwritten"}
+# In a notebook that it does not trust, Jupyter strips scripts, style sheets and `hidden`, but keeps
+# inline styles. So those hide what would be broken there, and our style sheet hides this.
+_UNTRUSTED = (
+    '<p class="agl-untrusted"><i>To step through this timeline with its pictures, run the cell '
+    "again or trust the notebook.</i></p>"
+)
 
 
 def frames(scenes: Sequence[Scene]) -> list[str]:
@@ -55,7 +61,8 @@ def static(scenes: Sequence[Scene], rendered: Sequence[str], step: int) -> str:
         body.append(f'<div {look} data-title="{title}">{number}{frame}</div>')
     return (
         f'{style("timeline")}<div class="agl agl-timeline" role="group" '
-        'aria-label="Version-counter timeline"><div class="agl-controls" hidden>'
+        'aria-label="Version-counter timeline">'
+        f'{_UNTRUSTED}<div class="agl-controls" hidden style="display:none">'
         '<button type="button" aria-label="Previous step" data-move="-1">‹</button>'
         f'<div class="agl-track"><input type="range" min="1" max="{len(scenes)}" value="{step}" '
         'aria-label="Step" autocomplete="off" data-lm-suppress-shortcuts="true">'
@@ -77,7 +84,7 @@ def _key_steps(scenes: Sequence[Scene]) -> set[int]:
     return {0, len(scenes) - 1}
 
 
-def _frame(scene: Scene, listing: list[Place]) -> str:
+def _frame(scene: Scene, listing: list[SourceLocation]) -> str:
     kind, title = headline(scene)
     cards = "".join(_card(state) for state in scene.storages.values())
     return (
@@ -87,7 +94,7 @@ def _frame(scene: Scene, listing: list[Place]) -> str:
     )
 
 
-def _listing(scene: Scene, listing: list[Place]) -> str:
+def _listing(scene: Scene, listing: list[SourceLocation]) -> str:
     here = scene.events[-1].place
     at = next(
         n for n, each in enumerate(listing) if (each.file, each.line) == (here.file, here.line)
@@ -100,8 +107,8 @@ def _listing(scene: Scene, listing: list[Place]) -> str:
         for each in state.saves
         if each.status != "valid"
     ]
-    kinds = {Saved: "save", Written: "write", Viewed: "view"}
-    acts = [event for event in scene.events if not isinstance(event, Viewed)] or scene.events
+    kinds = {SaveEvent: "save", WriteEvent: "write", ViewEvent: "view"}
+    acts = [event for event in scene.events if not isinstance(event, ViewEvent)] or scene.events
     marks += [(event.place, kinds.get(type(event), headline(scene)[0])) for event in acts]
     rows = []
     for n, place in enumerate(listing[start : start + _MOST_LINES], start):
@@ -115,7 +122,7 @@ def _listing(scene: Scene, listing: list[Place]) -> str:
     return f'<div class="agl-listing">{"".join(rows)}</div>'
 
 
-def _marked(line: Place, marks: list[tuple[Place, str]], indent: int) -> str:
+def _marked(line: SourceLocation, marks: list[tuple[SourceLocation, str]], indent: int) -> str:
     paint = [""] * len(line.code)
     for place, kind in marks:
         if (place.file, place.line) == (line.file, line.line):
@@ -128,7 +135,7 @@ def _marked(line: Place, marks: list[tuple[Place, str]], indent: int) -> str:
     return "".join(pieces) or "(source not available)"
 
 
-def _card(state: StorageState) -> str:
+def _card(state: StorageScene) -> str:
     moved = " agl-moved" if state.bumps else ""
     bump = f'<span class="agl-bump">+{state.bumps}</span>' if state.bumps else ""
     saves = "".join(map(_save_row, state.saves)) or '<div class="agl-none">nothing</div>'
@@ -147,7 +154,7 @@ def _card(state: StorageState) -> str:
     )
 
 
-def _grid(state: StorageState) -> str:
+def _grid(state: StorageScene) -> str:
     layers = {"v": state.viewed, "s": state.saved, "w": state.written, "x": state.clobbered}
     layers["t"] = state.stale
     cells = []
@@ -160,8 +167,8 @@ def _grid(state: StorageState) -> str:
     summary = ", ".join(f"{mask.sum()} {word}" for word, mask in counts)
     blank = " agl-blank" if state.values is None else ""
     return (
-        f'<div class="agl-grid{blank}" style="--n:{state.exists.shape[1]}" role="img" '
-        f'aria-label="{len(cells)} cells: {summary}">{"".join(cells)}</div>'
+        f'<div class="agl-grid{blank}" style="display:none;--n:{state.exists.shape[1]}" '
+        f'role="img" aria-label="{len(cells)} cells: {summary}">{"".join(cells)}</div>'
     )
 
 

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from autograd_lab._records import Backward, Saved, Viewed, Written
+from autograd_lab._records import BackwardEvent, SaveEvent, ViewEvent, WriteEvent
 from autograd_lab._render.markup import plural
 from autograd_lab._render.timeline.scenes import SaveState, Scene
 from autograd_lab._render.words import saver, what_was_saved
@@ -15,39 +15,39 @@ def code(text: str) -> str:
 def headline(scene: Scene) -> tuple[str, str]:
     """Give a step's kind, which sets its colour and its mark on the slider, and its title."""
     last = scene.events[-1]
-    if isinstance(last, Backward):
+    if isinstance(last, BackwardEvent):
         if last.failed:
             return "bad", "raises"
         return ("bad", "wrong") if last.faults else ("good", "backward")
     if scene.turned:
         return "bad", "goes stale" if scene.turned[0].status == "stale" else "overwritten"
-    if any(isinstance(event, Written) for event in scene.events):
+    if any(isinstance(event, WriteEvent) for event in scene.events):
         return "write", "write"
-    return ("save", "save") if isinstance(last, Saved) else ("view", "view")
+    return ("save", "save") if isinstance(last, SaveEvent) else ("view", "view")
 
 
 def narrate(scene: Scene) -> str:
     last = scene.events[-1]
     parts = [f"({plural(scene.skipped, 'step')} left out.)"] if scene.skipped else []
-    if isinstance(last, Backward):
+    if isinstance(last, BackwardEvent):
         return " ".join([*parts, _backward(scene, last)])
-    writes = {each.storage: each for each in scene.events if isinstance(each, Written)}
-    saves = [each for each in scene.events if isinstance(each, Saved)]
+    writes = {each.storage: each for each in scene.events if isinstance(each, WriteEvent)}
+    saves = [each for each in scene.events if isinstance(each, SaveEvent)]
     parts += [_write(scene, write) for write in writes.values()]
     parts += [_save(scene, save) for save in saves[:2]]
-    if isinstance(last, Viewed):
+    if isinstance(last, ViewEvent):
         parts.append(_view(scene, last))
     return " ".join(dict.fromkeys([*parts, *map(_turn, scene.turned[:1])]))
 
 
-def _view(scene: Scene, view: Viewed) -> str:
+def _view(scene: Scene, view: ViewEvent) -> str:
     name, owner = code(view.place.expression), code(scene.storages[view.storage].name)
     if view.counter:
         return f"{name} reaches the memory of {owner}, but has a counter of its own."
     return f"{name} copies nothing. It shares its memory and its counter with {owner}."
 
 
-def _save(scene: Scene, save: Saved) -> str:
+def _save(scene: Scene, save: SaveEvent) -> str:
     owner = code(scene.storages[save.storage].name)
     whole = save.storage.layout is not None and save.shape == save.storage.layout.shape
     return (
@@ -56,7 +56,7 @@ def _save(scene: Scene, save: Saved) -> str:
     )
 
 
-def _write(scene: Scene, write: Written) -> str:
+def _write(scene: Scene, write: WriteEvent) -> str:
     state = scene.storages[write.storage]
     name = code(state.name)
     if state.bumps:
@@ -73,7 +73,7 @@ def _turn(state: SaveState) -> str:
     return f"What {who} saved at version {state.save.version} is now <b>stale</b>, {cells}."
 
 
-def _backward(scene: Scene, backward: Backward) -> str:
+def _backward(scene: Scene, backward: BackwardEvent) -> str:
     listed = {each.save: each for state in scene.storages.values() for each in state.saves}
     blamed = [listed[save] for save in backward.faults if save in listed]
     stale = [each for each in blamed if backward.faults[each.save] == "stale"]

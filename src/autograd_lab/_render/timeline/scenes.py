@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autograd_lab._records import (
-    Backward,
-    Cells,
+    BackwardEvent,
     Event,
     Region,
-    Saved,
+    SaveEvent,
     Storage,
-    Viewed,
-    Written,
+    StorageValues,
+    ViewEvent,
+    WriteEvent,
 )
 
 Mask = NDArray[np.bool_]
@@ -29,7 +29,7 @@ _MOST_MARKED = 64
 
 @dataclass(frozen=True)
 class SaveState:
-    save: Saved
+    save: SaveEvent
     cells: Mask
     version: int  # of its own counter, now
     touched: bool
@@ -44,13 +44,13 @@ class SaveState:
 
 @dataclass(frozen=True)
 class ViewState:
-    view: Viewed
+    view: ViewEvent
     cells: Mask
     version: int
 
 
 @dataclass(frozen=True)
-class StorageState:
+class StorageScene:
     name: str
     shape: tuple[int, ...]
     pooled: bool  # each cell stands for a block of elements
@@ -71,7 +71,7 @@ class StorageState:
 @dataclass(frozen=True)
 class Scene:
     events: Sequence[Event]
-    storages: dict[Storage, StorageState]
+    storages: dict[Storage, StorageScene]
     skipped: int  # steps left out just before this one
 
     @property
@@ -85,14 +85,14 @@ class _Replay:
     name: str
     layout: Region
     stamps: NDArray[np.int32]  # the time at which each element was last written
-    cells: Cells | None
+    cells: StorageValues | None
     versions: dict[int, int]
-    saves: dict[Saved, int] = field(default_factory=dict)  # and when each was made
-    views: dict[str, Viewed] = field(default_factory=dict)
+    saves: dict[SaveEvent, int] = field(default_factory=dict)  # and when each was made
+    views: dict[str, ViewEvent] = field(default_factory=dict)
     clock: int = 0
     began: int = 0  # the clock, and the counters, when this step began
     before: dict[int, int] = field(default_factory=dict)
-    was_touched: dict[Saved, bool] = field(default_factory=dict)
+    was_touched: dict[SaveEvent, bool] = field(default_factory=dict)
 
     def play(self, step: Sequence[Event], shown: bool) -> None:
         self.began, self.before = self.clock, dict(self.versions)
@@ -100,31 +100,31 @@ class _Replay:
             self.was_touched = {save: self._touched(save) for save in self._marked()}
         for event in step:
             self.clock += 1
-            if isinstance(event, Backward):
+            if isinstance(event, BackwardEvent):
                 gone = event.freed.difference(event.faults)
                 self.saves = {save: at for save, at in self.saves.items() if save not in gone}
             elif event.storage is self.storage:
                 self._access(event)
 
-    def _access(self, event: Viewed | Saved | Written) -> None:
-        if isinstance(event, Saved):
+    def _access(self, event: ViewEvent | SaveEvent | WriteEvent) -> None:
+        if isinstance(event, SaveEvent):
             self.saves[event] = self.clock
             self.versions.setdefault(event.counter, event.version)
             self.versions[event.counter] = max(self.versions[event.counter], event.version)
             return
         self.versions[event.counter] = event.version
-        if isinstance(event, Viewed):
+        if isinstance(event, ViewEvent):
             self.views.pop(event.place.expression, None)
             self.views[event.place.expression] = event
         elif event.region:
             self.cells = event.after
             event.region.fill(self.stamps, self.clock)
 
-    def _marked(self) -> list[Saved]:
+    def _marked(self) -> list[SaveEvent]:
         saves = list(self.saves)
         return saves if len(saves) <= _MOST_MARKED else [saves[0], *saves[1 - _MOST_MARKED :]]
 
-    def _touched(self, save: Saved) -> bool:
+    def _touched(self, save: SaveEvent) -> bool:
         return bool(save.region and (save.region.select(self.stamps) > self.saves[save]).any())
 
     def _arrange(self, flat: NDArray[Any]) -> NDArray[Any]:
@@ -145,7 +145,7 @@ class _Replay:
     def _mask(self, region: Region | None) -> Mask:
         return region.mask(len(self.stamps)) if region else np.zeros(len(self.stamps), bool)
 
-    def state(self, step: Sequence[Event]) -> StorageState:
+    def state(self, step: Sequence[Event]) -> StorageScene:
         saved, clobbered, stale, viewed = (self._mask(None) for _ in range(4))
         states = []
         for save in self._marked():
@@ -160,11 +160,11 @@ class _Replay:
                 earlier = self.before[save.counter]
                 was = replace(now, version=earlier, touched=self.was_touched[save]).status
             states.append(replace(now, turned=now.status != was))
-        blamed = step[-1].faults if isinstance(step[-1], Backward) else {}
+        blamed = step[-1].faults if isinstance(step[-1], BackwardEvent) else {}
         ranked = sorted(states, key=lambda s: (s.turned or s.save in blamed, self.saves[s.save]))
         listed = sorted(ranked[-_MOST_LISTED:], key=lambda each: self.saves[each.save])
         for event in step[-1:]:
-            if isinstance(event, Viewed) and event.storage is self.storage:
+            if isinstance(event, ViewEvent) and event.storage is self.storage:
                 viewed |= self._mask(event.region)
         views = [
             ViewState(view, self._grid(self._mask(view.region)), self.versions[view.counter])
@@ -175,7 +175,7 @@ class _Replay:
         pooled = exists.shape != self._arrange(everything).shape
         values = np.array(self.cells.tolist()) if self.cells is not None and not pooled else None
         fits = values is not None and len(values) >= self.layout.end
-        return StorageState(
+        return StorageScene(
             name=self.name,
             shape=self.layout.shape,
             pooled=pooled,
@@ -200,7 +200,7 @@ def _start(storage: Storage, number: int, steps: Sequence[Sequence[Event]]) -> _
         event
         for step in steps
         for event in step
-        if not isinstance(event, Backward) and event.storage is storage
+        if not isinstance(event, BackwardEvent) and event.storage is storage
     ]
     layout = storage.layout
     if layout is None or 0 in layout.shape:
@@ -208,10 +208,12 @@ def _start(storage: Storage, number: int, steps: Sequence[Sequence[Event]]) -> _
     length = max([layout.end, *(event.region.end for event in events if event.region)])
     versions = {}
     for event in reversed(events):
-        versions[event.counter] = event.version - (event.bumps if isinstance(event, Written) else 0)
-        if isinstance(event, Viewed) and event.base_version >= 0:
+        versions[event.counter] = event.version - (
+            event.bumps if isinstance(event, WriteEvent) else 0
+        )
+        if isinstance(event, ViewEvent) and event.base_version >= 0:
             versions[0] = event.base_version
-    cells = next((event.before for event in events if isinstance(event, Written)), None)
+    cells = next((event.before for event in events if isinstance(event, WriteEvent)), None)
     name = storage.name or f"storage {number}"
     return _Replay(storage, name, layout, np.zeros(length, np.int32), cells, {0: 0, **versions})
 
@@ -220,7 +222,9 @@ def _shown(steps: Sequence[Sequence[Event]]) -> set[int]:
     """Of a long run, keep the steps round the first faulty save, and the last ones."""
     if len(steps) <= _MOST_STEPS:
         return set(range(len(steps)))
-    faults = {save for step in steps if isinstance(step[0], Backward) for save in step[0].faults}
+    faults = {
+        save for step in steps if isinstance(step[0], BackwardEvent) for save in step[0].faults
+    }
     first = next((n for n, step in enumerate(steps) if faults.intersection(step)), 0)
     half = _MOST_STEPS // 2
     start = max(0, min(first - 2, len(steps) - _MOST_STEPS))

@@ -1,4 +1,4 @@
-"""Show a timeline as ipywidgets under a kernel, and as self-contained HTML everywhere else."""
+"""Show a timeline as self-contained HTML or, on request, as ipywidgets."""
 
 import re
 from collections.abc import Sequence
@@ -8,24 +8,34 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from autograd_lab._extras import require
-from autograd_lab._records import Event
+from autograd_lab._records import BackwardEvent, Event
 from autograd_lab._render.markup import style
 from autograd_lab._render.timeline.frames import frames, live, static
 from autograd_lab._render.timeline.narration import narrate
-from autograd_lab._render.timeline.scenes import stage
+from autograd_lab._render.timeline.scenes import Scene, stage
 from autograd_lab._render.timeline.steps import cut, follow
+from autograd_lab._support.extras import require
 
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+def _first_fault(scenes: list[Scene]) -> int:
+    ends = [each for scene in scenes for each in scene.events if isinstance(each, BackwardEvent)]
+    faulty = {save for each in ends for save in each.faults}
+    spoils = (any(each.save in faulty for each in scene.turned) for scene in scenes)
+    return next((n for n, is_fault in enumerate(spoils, 1) if is_fault), -1)
 
 
 class Timeline:
     """A trace, step by step. A notebook displays it, and `print` tells it as text."""
 
-    def __init__(self, events: Sequence[Event], show: Sequence[str] | None, step: int) -> None:
+    def __init__(
+        self, events: Sequence[Event], show: Sequence[str] | None, step: int | None
+    ) -> None:
+        """With no `step`, it opens at the first write that spoils a save, or else at the end."""
         storages = follow(events, show)
         self._scenes = stage(cut(events, storages), storages)
         count = len(self._scenes)
+        if step is None:
+            step = _first_fault(self._scenes)
         if not 1 <= abs(step) <= count:
             raise ValueError(f"step must be from 1 to {count}, or -1 to -{count}, not {step}")
         self._step = step if step > 0 else count + 1 + step
@@ -44,7 +54,10 @@ class Timeline:
 
     @cached_property
     def widget(self) -> Any:
-        """The live ipywidgets box, to lay out with other widgets."""
+        """The live ipywidgets box, to lay out with other widgets.
+
+        It lasts only as long as the kernel. The timeline's own display is saved with the notebook.
+        """
         widgets = require("ipywidgets", "widgets")
         slider = widgets.IntSlider(
             self._step, min=1, max=len(self), description="Step", layout={"flex": "1"}
@@ -75,11 +88,3 @@ class Timeline:
 
     def _repr_html_(self) -> str:
         return static(self._scenes, self._frames, self._step)
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        bundle: dict[str, Any] = {"text/plain": repr(self), "text/html": self._repr_html_()}
-        try:
-            model = self.widget.model_id
-        except ImportError:  # the HTML steps just as well
-            return bundle
-        return {**bundle, _WIDGET_VIEW: {"version_major": 2, "version_minor": 0, "model_id": model}}

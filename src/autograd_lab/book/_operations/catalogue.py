@@ -1,10 +1,12 @@
 """The expressions to try. This file holds no answers.
 
 `x` is the input. `w` is another tensor that needs a gradient and `k` one that does not; both have
-the shape of `x`, as has the Boolean `mask`. `index` holds four integers.
+the shape of `x`, as has the Boolean `mask`. `index` holds four integers. `device` is
+the one that `x` is on.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,11 +15,16 @@ class Entry:
     family: str
     rank: int  # of x, which is four long in each dimension
     integers: bool
+    note: str = ""  # what the answer depends on
+    # For a y outside the graph: no gradient goes through it, but a write to it can reach a save.
+    saved_before: bool = False
 
 
-def _entries(family: str, listing: str, rank: int = 2, integers: bool = False) -> list[Entry]:
+def _entries(
+    family: str, listing: str, rank: int = 2, integers: bool = False, **more: Any
+) -> list[Entry]:
     codes = (code.strip() for line in listing.splitlines() for code in line.split(";"))
-    return [Entry(code, family, rank, integers) for code in codes if code]
+    return [Entry(code, family, rank, integers, **more) for code in codes if code]
 
 
 def _each(pattern: str, names: str) -> str:
@@ -66,7 +73,7 @@ _SHAPES = """
     x.chunk(2); x.split(2); x.unbind(); x.tensor_split(2); x.flip(0); x.roll(1); x.rot90()
     x.clone(); x.contiguous(); x.T.contiguous(); x.to(x.dtype); x.type_as(w)
     torch.cat([x, w]); torch.stack([x, w]); F.pad(x, (1, 1)); F.pad(x, (1, 1), "reflect")
-    nn.Flatten()(x); nn.Identity()(x)
+    nn.Identity()(x)
 """
 _INDEXING = """
     x[0]; x[:, 1:3]; x[::2]; x[None]; x[index]; x[mask]; x[[0, 1]]; x.narrow(0, 1, 2)
@@ -98,6 +105,8 @@ _LOSSES = "\n".join(
         ),
         'F.kl_div(x, k, reduction="sum"); F.cross_entropy(x, index); F.nll_loss(x, index)',
         "F.triplet_margin_loss(x, w, k); nn.MSELoss()(x, k); nn.CrossEntropyLoss()(x, index)",
+        _each("nn.{}()(x, k)", "BCELoss BCEWithLogitsLoss L1Loss SmoothL1Loss"),
+        'nn.NLLLoss()(x, index); nn.KLDivLoss(reduction="sum")(x, k)',
     ]
 )
 _DENSE = """
@@ -124,6 +133,7 @@ _IN_PLACE = "\n".join(
     [
         "x.add_(w); x.mul_(2); x.mul_(w); x.div_(w); x.pow_(2); x.exp_(); x.log_(); x.relu_()",
         "x.sigmoid_(); x.tanh_(); x.clamp_(min=0.1); x.masked_fill_(mask, 0); x.copy_(w)",
+        "x.sub_(w); x.zero_(); x.fill_(1); x.index_put_((index,), w); x.unsqueeze_(0)",
         _each("nn.{}(inplace=True)(x)", "ReLU ReLU6 LeakyReLU ELU SiLU Hardswish Dropout"),
     ]
 )
@@ -134,6 +144,16 @@ ENTRIES = (
     *_entries("activations", _ACTIVATIONS),
     *_entries("reductions", _REDUCTIONS),
     *_entries("shapes and copies", _SHAPES),
+    *_entries("shapes and copies", "nn.Flatten()(x)", rank=4, note="x is a batch of images"),
+    *_entries("shapes and copies", "x.float(); x.double(); x.half()", note="x is float32"),
+    *_entries("shapes and copies", "x.to(device)", note="x is on that device already"),
+    *_entries("shapes and copies", "x.cpu()"),
+    *_entries(
+        "outside the graph",
+        "x.detach(); x.data; x.detach().cpu().numpy(); x.detach().clone()",
+        note="an earlier operation has saved x",
+        saved_before=True,
+    ),
     *_entries("indexing", _INDEXING),
     *_entries("linear algebra", _LINEAR_ALGEBRA),
     *_entries("losses", _LOSSES),

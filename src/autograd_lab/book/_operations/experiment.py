@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from autograd_lab.book._operations.catalogue import Entry
 
 Outcome = Literal["safe", "raises", "refused", "wrong"]
-Result = Literal["new", "view", "same"]
+Result = Literal["new", "view", "same", "alias"]
 
 _BEST_FIRST: tuple[Outcome, ...] = ("safe", "raises", "refused", "wrong")
 # Torch picks some kernels by dtype. Most people run the first, and the second is the finer check.
@@ -26,7 +27,10 @@ class Row:
             "temporaries" for tensors of its own making.
         input, output: what came of overwriting it: "safe"; "raises" in backward; "refused" before
             backward; or a "wrong" gradient with no error.
-        result: whether y is a "new" tensor, a "view" of x, or the "same" object as x.
+        result: whether y is a "new" tensor, a "view" of x, the "same" object as x, or an "alias":
+            x's memory, outside the graph.
+        node: the name of y's `grad_fn`, which is what PyTorch's error calls the operation.
+        note: what the answer depends on.
     """
 
     code: str
@@ -35,6 +39,8 @@ class Row:
     input: Outcome
     output: Outcome
     result: Result
+    node: str
+    note: str
 
 
 class _Trial:
@@ -52,7 +58,8 @@ class _Trial:
         self.x = torch.randint(4, shape) if entry.integers else leaf.clone()
         self.named = {"w": w, "k": k, "mask": k > 0.5, "index": torch.tensor([2, 0, 3, 1])}
         self._scope: dict[str, Any] = {"torch": torch, "nn": nn, "F": nn.functional, "x": self.x}
-        self._scope.update(self.named)
+        self._scope.update(self.named, device=self.x.device)
+        self._earlier = self.x.sin() if entry.saved_before else None
         self._call = entry.code
         if entry.code.startswith("nn."):
             recipe, _, arguments = entry.code.rpartition("(")
@@ -64,9 +71,12 @@ class _Trial:
     def forward(self) -> Tensor:
         """Give the result or, where there are several, the first."""
         result = eval(self._call, self._scope)
+        if isinstance(result, np.ndarray):
+            return torch.from_numpy(result)  # the same memory, and like the array, not x's counter
         return result if isinstance(result, Tensor) else result[0]
 
     def gradient(self, y: Tensor) -> Tensor:
+        y = y if self._earlier is None else self._earlier
         real = torch.view_as_real(y) if y.is_complex() else y
         # Unequal weights, as errors can cancel in a plain sum. This product does not save y.
         loss = (real * (1 + _ripple(real) / 4)).sum()
@@ -75,7 +85,8 @@ class _Trial:
 
 
 def _ripple(like: Tensor) -> Tensor:
-    return 2 * torch.arange(1, like.numel() + 1, dtype=like.real.dtype).sin().view(like.shape)
+    steps = torch.arange(1, like.numel() + 1, dtype=like.real.dtype, device=like.device)
+    return 2 * steps.sin().view(like.shape)
 
 
 def _overwrite(tensor: Tensor) -> None:
@@ -114,7 +125,13 @@ def _name(held: str) -> str:
     return next((kind for word, kind in kinds.items() if word in held), held)
 
 
-def _saves(entry: Entry, dtype: torch.dtype) -> tuple[tuple[str, ...], Result]:
+def _result(x: Tensor, y: Tensor) -> Result:
+    if _memory(y) != _memory(x):
+        return "new"
+    return "same" if y is x else "view" if y.requires_grad else "alias"
+
+
+def _saves(entry: Entry, dtype: torch.dtype) -> tuple[tuple[str, ...], Result, str]:
     """Hooks turn the version check off, so they get a run of their own."""
     trial, kept = _Trial(entry, dtype), []
 
@@ -129,9 +146,8 @@ def _saves(entry: Entry, dtype: torch.dtype) -> tuple[tuple[str, ...], Result]:
     names.update({_memory(tensor): _name(name) for name, tensor in trial.named.items()})
     found = {names.get(_memory(each), "temporaries") for each in kept if each.numel()}
     order = dict.fromkeys([*names.values(), "temporaries"])
-    shared = _memory(y) == _memory(trial.x)
-    result: Result = "same" if y is trial.x else "view" if shared else "new"
-    return tuple(name for name in order if name in found), result
+    node = y.grad_fn.name() if y.grad_fn else ""
+    return tuple(name for name in order if name in found), _result(trial.x, y), node
 
 
 def examine(entry: Entry) -> Row:
@@ -141,6 +157,6 @@ def examine(entry: Entry) -> Row:
         max((_outcome(entry, target, *each) for each in truths.items()), key=_BEST_FIRST.index)
         for target in ("input", "output")
     )
-    (narrow, result), (wide, _) = (_saves(entry, dtype) for dtype in _TOLERANCES)
+    (narrow, result, node), (wide, *_) = (_saves(entry, dtype) for dtype in _TOLERANCES)
     saves = tuple(dict.fromkeys(narrow + wide))
-    return Row(entry.code, entry.family, saves, on_input, on_output, result)
+    return Row(entry.code, entry.family, saves, on_input, on_output, result, node, entry.note)

@@ -7,7 +7,7 @@ from autograd_lab.book._operations.experiment import Row
 from autograd_lab.book._page import self_contained
 
 _COLUMNS = ("y =", "Saves", "Write to x", "Write to y", "y is")
-_RESULTS = {"new": "new", "view": "a view", "same": "x itself"}
+_RESULTS = {"new": "new", "view": "a view", "same": "x itself", "alias": "an alias"}
 _FILTERS = {
     "both": "both are safe",
     "input": "x is not safe",
@@ -23,10 +23,10 @@ def page(rows: Sequence[Row], caption: str) -> str:
     body = (
         '<div class="agl-op-controls" hidden>'
         '<input type="search" aria-label="Search the operations" autocapitalize="off" '
-        'spellcheck="false" placeholder="Search: softmax, conv…">'
+        'spellcheck="false" placeholder="F.relu(x), nn.Linear, +=">'
         f"{_menu('Family', 'every family', families.items())}"
         f"{_menu('Result', 'any result', _FILTERS.items())}"
-        '<span role="status"></span></div>'
+        '<span role="status"></span><div class="agl-op-synonym" hidden></div></div>'
         '<div class="agl-op-rows" tabindex="0" role="group" aria-label="What each operation saves">'
         f"<table><thead><tr>{head}</tr></thead>\n<tbody>{''.join(map(_row, rows))}</tbody></table>"
         '<div class="agl-op-none" hidden>No operation matches. Try a shorter word.</div></div>'
@@ -51,8 +51,9 @@ def _row(row: Row) -> str:
     saves = ", ".join(
         f"<b>{name}</b>" if name in ("input", "output") else escape(name) for name in row.saves
     )
+    note = f" <small>if {row.note}</small>" if row.note else ""
     cells = [
-        saves or "nothing",
+        (saves or "nothing") + note,
         *(f'<span class="agl-op-{each}">{each}</span>' for each in (row.input, row.output)),
         f'<span class="agl-op-{row.result}">{_RESULTS[row.result]}</span>',
     ]

@@ -6,7 +6,7 @@ from html import escape
 from types import SimpleNamespace
 from typing import cast
 
-from autograd_lab._records import Finding, Graph, GraphNode, Kept
+from autograd_lab._records import Finding, Graph, GraphNode, GraphSave
 from autograd_lab._render.graph import Drawing
 from autograd_lab.book._playground.runs import Case
 
@@ -23,18 +23,24 @@ class Graphs:
 
     def __init__(self) -> None:
         self._layouts: dict[str, list[str]] = {}
+        self._not_drawn = ""
 
     def pieces(self, case: Case) -> list[str]:
-        """Give the case's SVG, in pieces that other cases share."""
+        """Give the case's SVG, in pieces that other cases share. With no Graphviz, give words."""
         template, words = _blanked(case)
         key = repr(template)
-        if key not in self._layouts:
-            self._layouts[key] = _BLANK.split(_sized(Drawing(template, None).svg))
+        if key not in self._layouts and not self._not_drawn:
+            try:
+                self._layouts[key] = _BLANK.split(_sized(Drawing(template, None).svg))
+            except ImportError as error:
+                self._not_drawn = f'<p class="agl-caption">Not drawn: {escape(str(error))}</p>'
+        if self._not_drawn:
+            return [f"<p>{escape(_describe(case))}</p>", self._not_drawn]
         body = [words.get(piece, piece) for piece in self._layouts[key]]
         return [f'<svg role="img" aria-label="{escape(_describe(case))}"', *body]
 
 
-def _overwritten(case: Case, kept: Kept) -> bool:
+def _overwritten(case: Case, kept: GraphSave) -> bool:
     name = kept.tensor.name
     return name in case.before and case.changed(name) and not kept.tensor.stale
 
@@ -47,9 +53,11 @@ def _blanked(case: Case) -> tuple[Graph, dict[str, str]]:
         words[mark] = escape(word)
         return mark
 
-    def save(kept: Kept) -> Kept:
+    def save(kept: GraphSave) -> GraphSave:
         finding = _SILENT if _overwritten(case, kept) else None
-        return Kept(replace(kept.tensor, node="", name=blank(kept.tensor.name)), finding=finding)
+        return GraphSave(
+            replace(kept.tensor, node="", name=blank(kept.tensor.name)), finding=finding
+        )
 
     def name(node: GraphNode) -> str:
         # Most operations keep one tensor. With names of one width, they all share their layouts.

@@ -64,7 +64,7 @@ def _form(opening: Program) -> str:
     groups = []
     for name, (title, options) in _CHOICES.items():
         chips = "".join(
-            f'<label><input type="radio" name="{name}"'
+            f'<label><input type="radio" name="{name}" value="{escape(option)}"'
             f"{' checked' * (option == getattr(opening, name))}>"
             f"<span>{escape(option)}</span></label>"
             for option in options
@@ -87,6 +87,7 @@ def _question() -> str:
         f'{guesses}</div><div class="agl-pg-tools">'
         '<span class="agl-pg-status" role="status"></span>'
         '<label><input type="checkbox" data-part="skip"> Skip the guessing</label>'
+        '<a data-part="link" hidden>Link to this program</a>'
         '<button type="button" data-part="shuffle">Surprise me</button></div></div>'
     )
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from autograd_lab._capture.graphs import kept_by, live_graph
-from autograd_lab._capture.tensors import version_of
+from autograd_lab._capture.torch_api.tensors import version_of
 from autograd_lab._records import Graph
 from autograd_lab.book._playground.programs import Program
 

@@ -7,6 +7,10 @@ document.querySelectorAll(".agl-playground:not(.agl-pg-ready)").forEach((root) =
   const status = root.querySelector("[role=status]");
   const firstGuesses = new Map(); // whether each was right; a second try scores nothing
 
+  const results = { raises: "It raises.", correct: "Its gradient is right.", wrong: "Its gradient is silently wrong." };
+  // A notebook's address is not ours to change, and only one playground can use a page's.
+  const hasAddress = location.pathname.endsWith(".html") && root === document.querySelector(".agl-playground");
+
   const joined = (numbers) => numbers.map((n) => pieces[n]).join("");
   const any = (list) => list[Math.floor(Math.random() * list.length)];
   const chosen = () => groups.reduce((at, radios) => at * radios.length + radios.findIndex((r) => r.checked), 0);
@@ -24,9 +28,24 @@ document.querySelectorAll(".agl-playground:not(.agl-pg-ready)").forEach((root) =
 
     const marks = [...firstGuesses.values()].filter((mark) => mark !== null);
     const score = marks.length ? ` Score: ${marks.filter(Boolean).length} of ${marks.length}.` : "";
-    const name = buttons.find((button) => button.dataset.guess === outcome).textContent.toLowerCase();
-    const lead = guess ? (guess === outcome ? "Yes" : "No") : "Answer";
-    status.textContent = (revealed ? `${lead}: ${name}.` : "What will it do?") + score;
+    const lead = guess ? (guess === outcome ? "You got it. " : "Not this time. ") : "";
+    status.textContent = (revealed ? lead + results[outcome] : "What will it do?") + score;
+    part("link").href = `#${new URLSearchParams(new FormData(form))}`;
+  }
+
+  // A link names its four choices, so it outlives a change to the lists.
+  function follow() {
+    const wanted = new URLSearchParams(location.hash.slice(1));
+    const named = groups.flat().filter((radio) => wanted.get(radio.name) === radio.value);
+    if (!named.length) return;
+    named.forEach((radio) => (radio.checked = true));
+    show();
+    root.scrollIntoView();
+  }
+
+  function choose() {
+    show();
+    if (hasAddress) history.replaceState(null, "", part("link").href);
   }
 
   function shuffle() {
@@ -38,10 +57,10 @@ document.querySelectorAll(".agl-playground:not(.agl-pg-ready)").forEach((root) =
       radios[at % radios.length].checked = true;
       at = Math.floor(at / radios.length);
     }
-    show();
+    choose();
   }
 
-  root.addEventListener("change", () => show());
+  root.addEventListener("change", choose);
   form.addEventListener("submit", (event) => event.preventDefault());
   buttons.forEach((button) => button.addEventListener("click", () => show(button.dataset.guess)));
   part("shuffle").addEventListener("click", shuffle);
@@ -52,4 +71,9 @@ document.querySelectorAll(".agl-playground:not(.agl-pg-ready)").forEach((root) =
   root.querySelector(".agl-pg-live").hidden = false;
   root.classList.add("agl-pg-ready");
   show();
+  if (hasAddress) {
+    part("link").hidden = false;
+    addEventListener("hashchange", follow);
+    follow();
+  }
 });

@@ -1,10 +1,15 @@
 """Exercises for "At scale"."""
 
+from typing import Any
+
+import torch
+
 from autograd_lab.exercises._author import (
     Budget,
     Case,
     Cheat,
     Fix,
+    Mistake,
     Predict,
     Vary,
     code,
@@ -173,6 +178,15 @@ def under_func(vary: Vary) -> Fix:
     )
 
 
+def _size_is_a_buffer(kind: Any) -> None:
+    layer = kind()
+    at_first = dict(layer.named_buffers()).get("size")
+    layer(torch.randn(3, requires_grad=True))
+    if at_first is None or dict(layer.named_buffers()).get("size") is not layer.size:
+        message = "`size` must be a buffer, both before and after a call, or it is never shared."
+        raise Mistake("side effect", message)
+
+
 @exercise("at-scale-4", "A buffer that is synchronised", "medium", minutes=10)
 def synchronised_buffer(vary: Vary) -> Fix:
     starter = code(
@@ -217,8 +231,10 @@ def synchronised_buffer(vary: Vary) -> Fix:
             f"torch.randn({n}, requires_grad=True), torch.randn(2, {n}, requires_grad=True)"
             for n in (3, 5)
         ],
+        extra=_size_is_a_buffer,
         alternative=edit(starter, "x / self.size", "x / x.detach().abs().mean()"),
         cheats=[
+            Cheat(edit(starter, 'register_buffer("size", ', "size = ("), "side effect"),
             Cheat(edit(starter, "x / self.size", "x / self.size.detach()"), "wrong gradient"),
             Cheat(edit(starter, "x / self.size", "x / x.abs().mean()"), "wrong gradient"),
             Cheat(

@@ -299,6 +299,10 @@ def every_path(vary: Vary) -> Implement:
         return code(template, moves=moves, empty=empty, read=read, total=total)
 
     table = "torch.zeros_like(scores)"
+    top = "max(chart.values())"
+    shifted_by_the_largest = program(
+        "{}", total=f"{top} + sum((b - {top}).exp() for b in before).log()"
+    )
     return Implement(
         statement=f"""
             Aligning two sequences fills a chart too. A *path* through the matrix `scores` starts at
@@ -335,11 +339,14 @@ def every_path(vary: Vary) -> Implement:
             "torch.randn(1, 1, requires_grad=True)",
             "torch.randn(4, 2, requires_grad=True)",
             "(1000 + torch.randn(2, 3)).requires_grad_()",
+            "(1000 * torch.randn(3, 4)).requires_grad_()",
+            "(-5000 * torch.rand(3, 3)).requires_grad_()",
         ],
         alternative=program(table),
         cheats=[
             Cheat(program(table, ".detach()"), "wrong gradient"),
             Cheat(program(table, total="sum(b.exp() for b in before).log()"), "wrong value"),
+            Cheat(shifted_by_the_largest, "wrong value"),
             Cheat(program(table, total="torch.logaddexp(before[0], before[-1])"), "raises"),
         ],
         hints=[

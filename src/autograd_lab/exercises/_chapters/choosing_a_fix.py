@@ -147,7 +147,11 @@ def no_write_no_loop(vary: Vary) -> Optimise:
             """,
             filler=filler,
         ),
-        inputs=[inputs(3), inputs(6)],
+        inputs=[
+            inputs(3),
+            inputs(6),
+            "torch.randn(5, 7, requires_grad=True), torch.randint(8, (5,))",
+        ],
         budget=Budget(20, "operations", inputs(64)),
         alternative=edit(
             solution, ending, f"return torch.where(padding, {filler}, logits.sigmoid())"

@@ -265,7 +265,12 @@ def both_bugs(vary: Vary) -> Fix:
             rate=rate,
             size=size,
         ),
-        inputs=[inputs([0, 1, 0, 1], 2), inputs([2, 0, 2], 4), inputs([1], 2)],
+        inputs=[
+            inputs([0, 1, 0, 1], 2),
+            inputs([2, 0, 2], 4),
+            inputs([1], 2),
+            "nn.Linear(3, 4), torch.randint(3, (6,)), 0.5 + torch.rand(3, 4)",
+        ],
         alternative=code(
             """
             def rescale(features, labels, sizes):
@@ -371,7 +376,14 @@ def smooth_with_no_loop(vary: Vary) -> Implement:
         starter=f"{header}\n    raise NotImplementedError",
         solution=solution,
         reference=looped,
-        inputs=["*bucketed_batch(6, 4, 3)", "*bucketed_batch(1, 2, 2)", "*bucketed_batch(5, 7, 2)"],
+        inputs=[
+            "*bucketed_batch(6, 4, 3)",
+            "*bucketed_batch(1, 2, 2)",
+            "*bucketed_batch(5, 7, 2)",
+            # Here `var` and `new_var` are zero in different places.
+            "torch.randn(12, 6, requires_grad=True), torch.randint(4, (12,)), torch.randn(4, 6), "
+            "torch.randn(4, 6).relu(), torch.randn(4, 6), torch.randn(4, 6).relu()",
+        ],
         budget=Budget(40, "operations", "*bucketed_batch(50, 50, 2)"),
         alternative=afterwards,
         cheats=[
@@ -381,6 +393,8 @@ def smooth_with_no_loop(vary: Vary) -> Implement:
                 edit(solution, "return features", "return features.detach()"), "missing gradient"
             ),
             Cheat(edit(solution, "var > 0", "var >= 0"), "wrong value"),
+            Cheat(edit(solution, "var > 0", "new_var > 0"), "wrong value"),
+            Cheat(edit(solution, "var > 0", "var * new_var > 0"), "wrong value"),
         ],
         hints=[
             "For one bucket, smoothing is `f * scale + shift`. Work out both as whole tables.",

@@ -138,6 +138,8 @@ def two_faults(vary: Vary) -> Fix:
     )
     mask_mended = edit(starter, "weights[padding] = 0", "weights = weights.masked_fill(padding, 0)")
     lengths_mended = edit(starter, "lengths += 1", "lengths = lengths + 1")
+    solution = edit(mask_mended, "lengths += 1", "lengths = lengths + 1")
+    shown_mask = "torch.arange(scores.numel()).view_as(scores) % 3 == 0"
     return Fix(
         statement="""
             `masked_attention` scales some scores, takes a softmax, and zeroes the padding. PyTorch
@@ -145,20 +147,22 @@ def two_faults(vary: Vary) -> Fix:
             values, and get the gradient right.
         """,
         starter=starter,
-        solution=edit(mask_mended, "lengths += 1", "lengths = lengths + 1"),
+        solution=solution,
         reference="""
             def masked_attention(scores, padding):
                 raised = (scores / (1 + scores.square().sum(1, keepdim=True).sqrt())).exp()
                 return raised / raised.sum(1, keepdim=True) * ~padding
         """,
         inputs=[
-            f"torch.randn({n}, 4, requires_grad=True), torch.arange({4 * n}).view({n}, 4) % 3 == 0"
-            for n in (3, 1)
+            "torch.randn(3, 4, requires_grad=True), torch.arange(12).view(3, 4) % 3 == 0",
+            "torch.randn(1, 4, requires_grad=True), torch.arange(4).view(1, 4) % 3 == 0",
+            "torch.randn(4, 5, requires_grad=True), torch.rand(4, 5) < 0.4",
         ],
         alternative=edit(lengths_mended, "softmax(dim=1)", "softmax(dim=1).clone()"),
         cheats=[
             Cheat(mask_mended, "raises"),
             Cheat(lengths_mended, "raises"),
+            Cheat(edit(solution, "(padding, 0)", f"({shown_mask}, 0)"), "wrong value"),
             Cheat(
                 edit(mask_mended, "lengths += 1", "lengths = lengths.detach() + 1"),
                 "wrong gradient",

@@ -163,6 +163,23 @@ def save_a_bit(vary: Vary) -> Optimise:
             result=result,
         )
 
+    through_numpy = code(
+        """
+        class KeepsAnArray(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.x = x.numpy(force=True).copy()
+                return x.relu()
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad * grad.new_tensor(ctx.x > 0)
+
+        $function
+        """,
+        function=function("KeepsAnArray.apply(x) * keep"),
+    )
+
     def inputs(shape: str) -> str:
         return f"torch.randn({shape}, requires_grad=True), torch.rand({shape}) < 0.7"
 
@@ -180,6 +197,7 @@ def save_a_bit(vary: Vary) -> Optimise:
         alternative=function("x.masked_fill((x <= 0) | ~keep, 0)"),
         cheats=[
             Cheat(function("x.relu() * keep"), "over budget"),
+            Cheat(through_numpy, "over budget"),
             Cheat(function("x.detach().relu() * keep"), "missing gradient"),
         ],
         hints=[

@@ -56,8 +56,8 @@ def behind_the_counter(vary: Vary) -> Predict:
         cases=vary.shuffle("cases", cases)[:4],
         hints=["Two separate questions: does the check notice, and have the saved values changed?"],
         explanation="""
-            The error depends only on the counter, and the gradient only on the values. A gradient
-            is silently wrong when the values change and the counter does not.
+            A gradient is silently wrong when the saved values change and the check misses it:
+            the counter did not move, or nothing compared it.
         """,
     )
 

@@ -269,7 +269,13 @@ def do_not_copy_the_weight(vary: Vary) -> Optimise:
             """,
             squash=squash,
         ),
-        inputs=[inputs(3, 2, 3), inputs(4, 1, 1), inputs(2, 3, 2)],
+        inputs=[
+            inputs(3, 2, 3),
+            inputs(4, 1, 1),
+            inputs(2, 3, 2),
+            # Vectors that have not converged, so that `sigma` is not the weight's exact norm.
+            "nn.Linear(3, 3), *torch.rand(2, 3), torch.randn(2, 3, requires_grad=True), 2",
+        ],
         budget=Budget(60_000, "bytes", inputs(64, 1, 10)),
         alternative=program("(h / sigma) @ layer.weight.T"),
         cheats=[

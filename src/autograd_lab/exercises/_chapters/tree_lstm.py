@@ -170,7 +170,12 @@ def the_lost_children(vary: Vary) -> Fix:
             """,
             divisor=divisor,
         ),
-        inputs=[inputs([0, 0, 2, 0], 3), inputs([1, 0], 2), inputs([3, 1, 3, 1, 3], 5)],
+        inputs=[
+            inputs([0, 0, 2, 0], 3),
+            inputs([1, 0], 2),
+            inputs([3, 1, 3, 1, 3], 5),
+            "torch.randn(8, 3, requires_grad=True), torch.randint(4, (8,)), 4",
+        ],
         alternative=code(
             template,
             divisor=divisor,
@@ -262,6 +267,10 @@ def repair_the_index(vary: Vary) -> Optimise:
                 keeping("ctx.zeros = torch.zeros_like(states)", "ctx.zeros.shape"), "over budget"
             ),
             Cheat(
+                keeping("ctx.table = states.numpy(force=True).copy()", "ctx.table.shape"),
+                "over budget",
+            ),
+            Cheat(
                 edit(starter, "backward(states, rows)", "backward(states.data, rows)"), "bypassed"
             ),
             Cheat(
@@ -350,6 +359,7 @@ def a_whole_level(vary: Vary) -> Implement:
             "*random_level(3, [0, 2, 0, 0])",
             "*random_level(2, [])",
             "*random_level(2, [1, 0, 1], width=3)",
+            "*random_level(4, torch.randint(4, (5,)).tolist(), width=4)",
         ],
         budget=Budget(50, "operations", "*random_level(30, 2 * list(range(30)))"),
         alternative=edit(

@@ -1,0 +1,1 @@
+"""Turn the running stack into a `SourceLocation`."""

@@ -1,0 +1,107 @@
+"""Read a running frame's source: which expression it is at, and the names in it."""
+
+import ast
+import linecache
+from types import FrameType, TracebackType
+from typing import Any
+
+import executing
+
+from autograd_lab._records import SourceLocation
+from autograd_lab._support.display import file_label
+
+_LIBRARIES = {"torch", "F", "nn", "init", "dist"}
+_ALIASES = {"data", "T", "mT", "H", "real", "imag"}
+
+
+def locate(running: FrameType | TracebackType) -> SourceLocation:
+    frame = running if isinstance(running, FrameType) else running.tb_frame
+    number = running.f_lineno if isinstance(running, FrameType) else running.tb_lineno
+    line = whole_line(frame.f_code.co_filename, number or frame.f_code.co_firstlineno)
+    if not line.code or (node := _running_node(running)) is None:
+        return line
+    parent = node.parent
+    assigned = isinstance(parent, ast.Assign) and parent.value is node and len(parent.targets) == 1
+    return SourceLocation(
+        file=line.file,
+        line=line.line,
+        code=line.code,
+        label=line.label,
+        span=_span(node, line),
+        subject=_subject(node),
+        target=_variable(parent.targets[0]) if assigned else "",
+        operands=_operands(node),
+        position=(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset),
+    )
+
+
+def callee(frame: FrameType) -> str:
+    """Name what a frame is calling, if that is a variable."""
+    node = _running_node(frame)
+    return _variable(node.func) if isinstance(node, ast.Call) else ""
+
+
+def whole_line(file: str, number: int) -> SourceLocation:
+    code = linecache.getline(file, number).rstrip()
+    return SourceLocation(file=file, line=number, code=code, label=file_label(file))
+
+
+def _running_node(running: FrameType | TracebackType) -> Any:
+    found = executing.Source.executing(running)
+    statement = next(iter(found.statements or ()), None)
+    # It finds no node for some of the steps of `a[i] += b`.
+    return found.node or (statement if isinstance(statement, ast.AugAssign) else None)
+
+
+def _span(node: Any, line: SourceLocation) -> tuple[int, int] | None:
+    """Give the columns of the part of `node` that is on this line."""
+    text = line.code.encode()  # the columns of a node count bytes
+    start = node.col_offset if node.lineno == line.line else len(text) - len(text.lstrip())
+    end = node.end_col_offset if node.end_lineno == line.line else len(text)
+    # In `a.norm().backward()`, point at the last call alone.
+    func: Any = node.func if isinstance(node, ast.Call) else None
+    is_chained = isinstance(func, ast.Attribute) and not _dotted(func)
+    if is_chained and func.end_lineno == line.line and not func.attr.endswith("_"):
+        start = func.end_col_offset - len(func.attr.encode())
+    left, right = (len(text[:n].decode(errors="ignore")) for n in (start, end))
+    return (left, right) if left < right else None
+
+
+def _operands(node: ast.AST) -> tuple[str, ...]:
+    """Name an operation's positional arguments, with "" for any that is not a variable."""
+    match node:
+        case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
+            parts = [left, right]
+        case ast.Call(func=ast.Attribute(value=owner) as func, args=args):
+            parts = args if _dotted(func).split(".")[0] in _LIBRARIES else [owner, *args]
+        case _:
+            parts = []
+    return tuple(map(_variable, parts))
+
+
+def _variable(node: ast.AST) -> str:
+    return _dotted(node).removeprefix("self.")
+
+
+def _dotted(node: ast.AST) -> str:
+    if isinstance(node, ast.Attribute):
+        owner = _dotted(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _subject(node: ast.AST | None) -> str:
+    """Name the variable that an expression indexes, aliases or writes to."""
+    match node:
+        case ast.AugAssign(target=inner) | ast.Subscript(value=inner):
+            return _subject(inner)
+        case ast.Attribute(value=inner, attr=attr) if attr in _ALIASES:
+            return _subject(inner)
+        case ast.Call(func=func, args=args, keywords=keywords):
+            outs = [keyword.value for keyword in keywords if keyword.arg == "out"]
+            if outs or _dotted(func).split(".")[0] in _LIBRARIES:
+                return _subject(next(iter(outs + args), None))
+            return _subject(func.value) if isinstance(func, ast.Attribute) else ""
+        case ast.Name() | ast.Attribute():
+            return _variable(node)
+    return ""

@@ -1,0 +1,1 @@
+"""One file for each thing that the function mode cannot see. Each defines a `SOURCE`."""

@@ -1,0 +1,119 @@
+"""Custom Functions. No mode sees `apply`, so listen to what `forward` puts on `ctx`."""
+
+import weakref
+from typing import Any
+
+from torch import Tensor
+
+from autograd_lab._capture.patches import Patch, Source
+from autograd_lab._capture.reads import CheckpointForward
+from autograd_lab._capture.recorder import Recorder, run_safely
+from autograd_lab._capture.saves import read_node, record_save
+from autograd_lab._capture.state import info_for
+from autograd_lab._capture.subscribers import Call, CallSubscriber
+from autograd_lab._capture.torch_api import nodes, saved
+from autograd_lab._capture.torch_api.tensors import (
+    alias_without_graph,
+    region_in,
+    strided_values,
+    version_of,
+)
+from autograd_lab._diagnose.causes import INSIDE_COMPILED
+from autograd_lab._records import SourceLocation, WriteEvent
+
+_TORCHS_OWN = {"non_differentiable", "materialize_grads", "saved_for_forward"}
+
+
+class _PendingNode(CallSubscriber):
+    """Reads a Function's node at the first call after its forward has returned."""
+
+    def __init__(self, recorder: Recorder, ctx: Any) -> None:
+        self.recorder, self.ctx = recorder, weakref.ref(ctx)
+        self.places: dict[str, SourceLocation] = {}  # the line that set each attribute of ctx
+        self.checkpoint: CheckpointForward | None = None
+
+    def has_returned(self) -> bool:
+        return (ctx := self.ctx()) is None or nodes.is_built(ctx)
+
+    def before_call(self, call: Call) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        ctx = self.ctx()
+        # torch makes calls of its own between building the node and filling it.
+        if self.has_returned() and not (
+            ctx and "to_save" in self.places and not saved.slots_of(ctx)
+        ):
+            self.recorder.subscribers.remove(self)
+            if ctx is not None:
+                self._read(ctx)
+
+    def _read(self, ctx: Any) -> None:
+        recorder, node = self.recorder, nodes.name_of(ctx)
+        operation = node.removesuffix("Backward")
+        if operation == "CompiledFunction":
+            recorder.blind_spot(INSIDE_COMPILED)
+        if "to_save" in self.places:
+            read_node(recorder, ctx, self.places.pop("to_save"), operation)
+        for name, place in self.places.items():
+            saves = info_for(ctx, place).saves
+            for each in saved.tensors_inside(vars(ctx).get(name)):
+                saves.append(
+                    record_save(recorder, each, place, operation, node, f"ctx.{name}", "ctx")
+                )
+                saves[-1].alias = alias_without_graph(each)
+            if self.checkpoint:
+                saves += self.checkpoint.saves
+                info_for(ctx, place).forward_calls = self.checkpoint.forward_calls
+                self.checkpoint = None
+
+
+def _set_attribute(recorder: Recorder, original: Any, ctx: Any, name: str, value: Any) -> None:
+    original(ctx, name, value)
+    if name == "dirty_tensors":
+        _marked_dirty(recorder, value)
+    elif name not in _TORCHS_OWN:
+        _kept_on_ctx(recorder, ctx, name, value)
+
+
+@run_safely
+def _kept_on_ctx(recorder: Recorder, ctx: Any, name: str, value: Any) -> None:
+    holds_tensors = isinstance(value, Tensor | list | dict) or (type(value) is tuple and value)
+    if not (holds_tensors or callable(value)) or nodes.is_built(ctx):
+        return
+    waiting = (each for each in recorder.subscribers if isinstance(each, _PendingNode))
+    pending = next((each for each in waiting if each.ctx() is ctx), None)
+    if pending is None:
+        recorder.subscribers.add(pending := _PendingNode(recorder, ctx))
+    pending.places[name] = recorder.locator.here()
+    # Backward may run a function that is kept, as every reentrant checkpoint does.
+    if not holds_tensors and pending.checkpoint is None:
+        pending.checkpoint = CheckpointForward(recorder, pending.has_returned)
+        recorder.subscribers.add(pending.checkpoint)
+
+
+@run_safely
+def _marked_dirty(recorder: Recorder, tensors: Any) -> None:
+    """Record the step that each counter will take when forward returns."""
+    storages, place = recorder.storages, recorder.locator.here()
+    number = storages.next_call()
+    for tensor in saved.tensors_inside(tensors):
+        state = storages.state_of(tensor)
+        write = WriteEvent(
+            place=place,
+            call=number,
+            storage=state.storage,
+            region=region_in(strided_values(tensor)),
+            version=version_of(tensor) + 1,
+            counter=storages.counter_of(tensor, state),
+            kind="method",
+            bumps=1,
+        )
+        state.append(write)
+        recorder.emit(write)
+
+
+SOURCE = Source(
+    blind_spot="what custom Functions keep",
+    patches=(Patch("torch.autograd.function:BackwardCFunction.__setattr__", _set_attribute),),
+)

@@ -1,0 +1,1 @@
+"""Check a gradient against an independent one."""

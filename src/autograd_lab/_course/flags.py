@@ -1,0 +1,63 @@
+"""What a person should look at before trusting the gradebook."""
+
+from collections.abc import Iterator, Sequence
+
+from autograd_lab._course.grading import Marks
+from autograd_lab._course.saved import checked_seeds
+from autograd_lab._course.submission import Submission
+from autograd_lab._render.markup import plural
+
+
+def to_look_at(everyone: Sequence[Marks], extras: Sequence[str]) -> list[str]:
+    notes = [f"{marks.submission.label}: {flag}" for marks in everyone for flag in flags(marks)]
+    notes += _repeated([marks.submission for marks in everyone])
+    if extras:
+        notes.append(f"Passed over: {plural(len(extras), 'attachment')}, listed in the summary.")
+    return notes
+
+
+def flags(marks: Marks) -> Iterator[str]:
+    """Say why one row may be unfair."""
+    submission = marks.submission
+    if submission.problem:
+        yield submission.problem
+    else:
+        yield from _made_for_another(marks)
+    if lost := [each.name for each in marks.results if not each and each.name in submission.passes]:
+        yield f"its saved output shows a pass for {', '.join(lost)}, but the mark is zero."
+    if submission.origin and submission.origin.late:
+        yield "the site marks it late."
+    if "\ufffd" in submission.student:
+        yield "it was not saved as UTF-8, so letters of the name are lost."
+
+
+def _made_for_another(marks: Marks) -> Iterator[str]:
+    checked, assigned = checked_seeds(marks.submission.cells), marks.assignment.points
+    others = [name for name in checked if name not in assigned]
+    absent = [each.name for each in marks.results if not each and each.name not in checked]
+    if others and absent:
+        yield f"it seems made for another assignment: it has {_some(others)}, not {_some(absent)}."
+    elif len(absent) == len(assigned):
+        yield "it earns nothing and checks none of the exercises. Is it the right file?"
+    if seeds := {seed for typed in marks.other_seeds.values() for seed in typed}:
+        theirs = " or ".join(sorted(map(_seed_words, seeds)))
+        ours = _seed_words(str(marks.assignment.seed))
+        yield f"it was made with {theirs}, and this assignment with {ours}."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names if len(names) < 5 else [*names[:3], "…"])
+
+
+def _seed_words(seed: str) -> str:
+    return "no seed" if seed == "None" else f"seed {seed}"
+
+
+def _repeated(submissions: Sequence[Submission]) -> list[str]:
+    rows: dict[tuple[str, str], list[str]] = {}
+    for each in submissions:
+        rows.setdefault(("name", each.student.casefold()), []).append(each.label)
+        if each.origin:
+            rows.setdefault(("student", each.origin.id), []).append(each.label)
+    kinds = {", ".join(labels): kind for (kind, _), labels in sorted(rows.items()) if labels[1:]}
+    return [f"One {kind}, several rows: {labels}" for labels, kind in kinds.items()]

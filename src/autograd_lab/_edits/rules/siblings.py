@@ -1,0 +1,117 @@
+"""Edits for the errors by which PyTorch refuses an operation outright."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autograd_lab._edits import rebinding, syntax
+from autograd_lab._edits.edit import Edit
+from autograd_lab._edits.fault import Fault
+
+
+def write_without_gradient(fault: Fault) -> Iterator[Edit]:
+    """Update or initialise a parameter under `no_grad`.
+
+    - slope -= 0.1 * slope.grad
+    + with torch.no_grad():
+    +     slope -= 0.1 * slope.grad
+    """
+    for _, site in fault.writes if fault.cause in ("leaf", "leaf view", "parameter") else ():
+        source, statement = site.source, site.statement
+        is_write = isinstance(statement, ast.Assign | ast.AugAssign) or site.is_statement
+        if not is_write or not source.stands_alone(statement):
+            continue
+        header = f"with {source.torch}.no_grad():"
+        change = source.wrap(statement, header)
+        block = source.block(statement)
+        for above in block[: block.index(statement)][-1:]:
+            if isinstance(above, ast.With) and source.code(above).startswith(header):
+                body = source.copy([statement], source.indent(above.body[-1]), comments=False)
+                change = (
+                    replace(change, text=body) if source.stands_alone(above.body[-1]) else change
+                )
+        if fault.cause == "parameter" and isinstance(statement, ast.Assign):
+            line = f"{source.code(statement.targets[0])}.copy_({source.code(statement.value)})"
+            text = change.text.replace(source.code(statement), line)
+            change = replace(change, text=text)
+        meaning = "The write sets the parameter's values, and is no part of the computation."
+        yield Edit("write under `no_grad`", [change, *source.import_torch()], meaning)
+
+
+def is_update(fault: Fault) -> bool:
+    """Say whether a refused write looks like an update or an initialisation of a parameter."""
+    return any(
+        ".grad" in ast.unparse(site.statement or site.node)
+        or syntax.called(site.node) in ("fill_", "zero_", "copy_", "normal_", "uniform_")
+        or getattr(site.scope, "name", "") == "__init__"
+        or isinstance(rebinding.written(site), ast.Attribute)
+        or (syntax.is_in_place(site.node) and site.is_statement)
+        for _, site in fault.writes
+    )
+
+
+def keep_gradient_mode(fault: Fault) -> Iterator[Edit]:
+    """Make a tensor that training will use under `no_grad`, not in inference mode.
+
+    - with torch.inference_mode():
+    + with torch.no_grad():
+    """
+    for source in fault.sources if fault.cause.startswith("inference") else ():
+        stack = fault.origin.stack if fault.origin else []
+        for call in syntax.calls(source.tree, "inference_mode"):
+            block = source.parent(source.parent(call)), source.parent(call)
+            is_it = any(
+                s.is_in(block[0]) or s.scope is block[1] for s in stack if s.source is source
+            )
+            if (is_it or not stack) and not call.args and not call.keywords:
+                text = source.code(call).replace("inference_mode", "no_grad")
+                yield Edit("use `no_grad` in place of inference mode", [source.replace(call, text)])
+
+
+def make_view_with_gradient(fault: Fault) -> Iterator[Edit]:
+    """Make a view that the computation writes to with gradients on.
+
+    - @torch.no_grad()
+    """
+    for site in fault.origin.stack if fault.origin and fault.cause == "no_grad view" else ():
+        source, label = site.source, "make the view with gradients on"
+        meaning = "The write is part of the computation."
+        for each in getattr(site.scope, "decorator_list", ()):
+            if syntax.called(each) == "no_grad":
+                yield Edit(label, source.cut([each]), meaning)
+        for block in source.ancestors(site.node):
+            is_alone = isinstance(block, ast.With) and block.body == [site.statement]
+            if is_alone and syntax.calls(block.items[0], "no_grad"):
+                yield Edit(label, [source.replace(block, source.code(site.statement))], meaning)
+
+
+def clone_view(fault: Fault) -> Iterator[Edit]:
+    """Copy a view that cannot be written, or an input that overlaps the write.
+
+    - state = start.expand(5, -1)
+    + state = start.expand(5, -1).clone()
+    """
+    origin = fault.origin
+    if fault.cause in ("expanded", "function view") and origin and syntax.called(origin.node):
+        yield Edit("copy the view", [origin.source.call_method(origin.node, "clone()")])
+    for _, site in fault.writes if fault.cause == "overlap" else ():
+        statement = site.statement
+        given = [statement.value] if isinstance(statement, ast.Assign | ast.AugAssign) else []
+        for node in filter(syntax.may_be_shared, given or getattr(site.node, "args", [])):
+            label = f"read from a copy of `{site.source.code(node)}`"
+            yield Edit(label, [site.source.call_method(node, "clone()")])
+
+
+def retain_graph(fault: Fault) -> Iterator[Edit]:
+    """Keep a graph that two losses of one iteration share.
+
+    - fit.backward()
+    + fit.backward(retain_graph=True)
+    """
+    site = fault.origin
+    if fault.cause != "second backward" or fault.is_carried or site is None:
+        return
+    if isinstance(site.node, ast.Call) and not syntax.keyword(site.node, "retain_graph"):
+        meaning = "Both losses send their gradients through the part of the graph that they share."
+        change = site.source.add_argument(site.node, "retain_graph=True")
+        yield Edit("retain the graph for the second backward", [change], meaning)

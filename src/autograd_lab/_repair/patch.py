@@ -1,0 +1,82 @@
+"""The user's files: read once, shown as a diff, and replaced only if they are still as read."""
+
+import difflib
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from autograd_lab._edits.source import Source
+from autograd_lab._support.files import is_users_file
+
+
+class Originals:
+    def __init__(self, folder: str) -> None:
+        self._folder = os.path.realpath(folder)
+        self._data: dict[str, bytes] = {}
+        self._sources: dict[str, Source | None] = {}
+
+    def path(self, file: str) -> str:
+        return os.path.realpath(os.path.join(self._folder, file))
+
+    def name(self, path: str) -> str:
+        return Path(os.path.relpath(self.path(path), self._folder)).as_posix()
+
+    def read(self, file: str) -> Source | None:
+        """Give None for a file that is installed, or is not Python source."""
+        path = self.path(file)
+        if path not in self._sources:
+            self._sources[path] = None
+            if is_users_file(file) and is_users_file(path):
+                with suppress(OSError, SyntaxError, ValueError):
+                    self._data[path] = Path(path).read_bytes()
+                    self._sources[path] = Source.from_bytes(path, self._data[path])
+        return self._sources[path]
+
+    def diff(self, edited: Mapping[str, bytes], context: int = 3) -> str:
+        """Give a patch for `git apply`. A byte that is not UTF-8 is escaped as a surrogate."""
+        lines = (
+            line for path in sorted(edited) for line in self._diff(path, edited[path], context)
+        )
+        return b"".join(lines).decode(errors="surrogateescape")
+
+    def _diff(self, path: str, new: bytes, context: int) -> Iterator[bytes]:
+        name = os.fsencode(self.name(path))
+        name += b"\t" * (b" " in name)
+        old_lines, new_lines = (_git_lines(each) for each in (self._data[path], new))
+        for line in difflib.diff_bytes(
+            difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name, n=context
+        ):
+            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+    def write(self, edited: Mapping[str, bytes]) -> None:
+        """Replace all the files or none. Raise OSError, with the reason, if none."""
+        with ExitStack() as cleanup:
+            drafts = {}
+            for path, data in edited.items():
+                if not os.access(path, os.W_OK) or not os.stat(path).st_mode & 0o222:
+                    raise OSError(f"{self.name(path)} is read-only or gone")
+                folder, name = os.path.split(path)
+                descriptor, drafts[path] = tempfile.mkstemp(prefix=f".{name}.", dir=folder)
+                cleanup.callback(Path(drafts[path]).unlink, missing_ok=True)
+                with open(descriptor, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+                shutil.copymode(path, drafts[path])
+            # The proof rests on every file that was read, not only on those that change.
+            for path, data in self._data.items():
+                if Path(path).read_bytes() != data:
+                    raise OSError(f"{self.name(path)} has changed since it was read")
+            for number in (signal.SIGINT, signal.SIGTERM):
+                cleanup.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+            for path, draft in drafts.items():
+                os.replace(draft, path)
+
+
+def _git_lines(data: bytes) -> list[bytes]:
+    *whole, rest = data.split(b"\n")
+    return [line + b"\n" for line in whole] + [rest] * bool(rest)

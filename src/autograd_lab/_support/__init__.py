@@ -1,0 +1,1 @@
+"""Where the package finds itself: its address, its notebook, its optional libraries."""
