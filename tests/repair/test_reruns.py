@@ -102,6 +102,22 @@ def test_a_stopped_run_skips_the_programs_cleanup(project):
     assert (run.ended, run.count, run.output["stdout"]) == ("stopped", 3, b"")
 
 
+@pytest.mark.slow
+def test_a_deep_graph_that_has_been_recorded_can_be_freed(project):
+    run = project.run(
+        """
+        x = weight = torch.ones(1, requires_grad=True)
+        weight.sum().backward()  # the recorder keeps what the program holds at its first pass
+        for _ in range(100_000):
+            x = x + 1
+        x.backward()
+        del x
+        """
+    )
+    assert (run.ended, run.error, run.count) == ("finished", "", 2)
+    assert [list(each) for each in run.passes[1].gradients.values()] == [[1]]
+
+
 def test_a_crash_or_a_hang_ends_only_that_run(project):
     assert "status 7" in project.run("import os\nos._exit(7)\n").error
     with Runner() as runner:

@@ -272,6 +272,7 @@ def test_torch_compile_still_compiles_whole_graphs():
         # Each call makes a dozen nodes.
         "cell, x = torch.nn.LSTMCell(1, 1), None\n"
         "with trace():\n for _ in range(20_000): x = cell(torch.ones(1, 1), x)",
+        "x = verdict(lambda t: functools.reduce(torch.add, range(100_000), t), torch.ones(1))",
         # One call makes them all.
         "with trace(): x = torch.nn.RNN(1, 1)(torch.ones(30_000, 1))",
     ],
@@ -279,7 +280,7 @@ def test_torch_compile_still_compiles_whole_graphs():
 def test_a_deep_graph_that_has_been_read_can_be_freed(reading):
     program = f"""
 import functools, torch
-from autograd_lab import saved_tensors, trace
+from autograd_lab import saved_tensors, trace, verdict
 chain = lambda: functools.reduce(torch.add, range(100_000), torch.ones(1, requires_grad=True))
 {reading}
 del x

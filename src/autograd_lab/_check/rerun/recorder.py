@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._pytree import tree_leaves
 
+from autograd_lab._capture.torch_api import engine, nodes
 from autograd_lab._check.rerun.arrays import fingerprint, sample, to_array
 from autograd_lab._check.rerun.records import SPARE_PASSES, Array, BackwardPass, Key, Request, Run
 from autograd_lab._check.rerun.variables import held_tensors
@@ -92,7 +93,7 @@ class RunRecorder:
 
     def _backward(self, original: Any, _self: Any, args: Any, kwargs: Any) -> Any:
         # A reentrant checkpoint runs a backward within a backward.
-        is_outermost = torch._C._current_graph_task_id() == -1
+        is_outermost = not engine.is_running()
         if is_outermost:
             self._on_pass()
             self._run.count += 1
@@ -218,15 +219,7 @@ def _random_state() -> Array:
     return fingerprint(pickle.dumps((parts, random.getstate(), np.random.get_state())))
 
 
-def _leaf_nodes(outputs: Any) -> Iterator[Any]:
-    waiting: list[Any] = [
-        each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs
-    ]
-    seen: set[Any] = {None}
-    while waiting:
-        node = waiting.pop()
-        if node not in seen:
-            seen.add(node)
-            waiting += [child for child, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                yield node
+def _leaf_nodes(outputs: Any) -> list[nodes.Node]:
+    """Go depth first: leaves are numbered in this order, and an added clone must not change it."""
+    graph = nodes.walk(node for node, _ in nodes.roots_of(outputs))
+    return [node for node in graph if hasattr(node, "variable")]

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autograd_lab._capture.torch_api import engine
+from autograd_lab._capture.torch_api import engine, nodes
 from autograd_lab._check.compare import numbers, parts, weighted
 from autograd_lab._check.devices import isolated
 from autograd_lab._check.verdict.callers import Line
@@ -161,15 +161,9 @@ def _call(fn: Callable[..., Any], inputs: Sequence[Any]) -> Tensor:
 
 
 def _other_leaves(value: Tensor, leaves: Mapping[str, Tensor]) -> dict[int, Tensor]:
-    found, seen, nodes = {}, set(), [value.grad_fn]
-    while nodes:
-        if (node := nodes.pop()) is not None and node not in seen:
-            seen.add(node)
-            nodes += [following for following, _ in node.next_functions]
-            if isinstance(leaf := getattr(node, "variable", None), Tensor):
-                found[id(leaf)] = leaf
     ours = {id(leaf) for leaf in leaves.values()}
-    return {key: leaf for key, leaf in found.items() if key not in ours}
+    found = nodes.leaves_of(nodes.walk([value.grad_fn]))
+    return {id(leaf): leaf for leaf in found if id(leaf) not in ours}
 
 
 def _backward(
