@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeGuard
 
 _LIBRARIES = {"torch", "T", "th", "F", "nn", "init", "np", "numpy", "dist"}
-_ALIAS_ATTRIBUTES = {"data", "T", "mT", "H", "real", "imag"}
+ALIAS_ATTRIBUTES = {"data", "T", "mT", "H", "real", "imag"}
 # These may return the memory that they are given.
 _ALIAS_CALLS = {
     *("as_strided", "as_tensor", "asarray", "chunk", "contiguous", "cpu", "cuda", "detach"),
@@ -61,7 +61,7 @@ def aliased(node: ast.AST) -> ast.expr | None:
     match node:
         case ast.Subscript(value=inner):
             return inner
-        case ast.Attribute(value=inner, attr=attr) if attr in _ALIAS_ATTRIBUTES:
+        case ast.Attribute(value=inner, attr=attr) if attr in ALIAS_ATTRIBUTES:
             return inner
         case ast.Call() if called(node) in _ALIAS_CALLS or is_in_place(node):
             return receiver(node) or next(iter(node.args), None)

@@ -10,9 +10,13 @@ from autograd_lab._records import UNKNOWN_LOCATION, Finding, SourceLocation, Tra
 _FORMAT = 1
 
 
-def to_json(result: TraceResult, *, complete: bool, rank: int | None = None) -> str:
+def to_json(result: TraceResult, *, complete: bool) -> str:
+    return json.dumps(to_document(result, complete=complete), indent=2, allow_nan=False)
+
+
+def to_document(result: TraceResult, *, complete: bool, rank: int | None = None) -> dict[str, Any]:
     gave_up = [f"the tracer could not see everything: {result.unchecked}."] * bool(result.unchecked)
-    document = {
+    return {
         "format": _FORMAT,
         "complete": complete,
         "rank": rank,
@@ -21,7 +25,6 @@ def to_json(result: TraceResult, *, complete: bool, rank: int | None = None) -> 
         "findings": [_finding(each, n) for n, each in enumerate(result.findings, 1)],
         "notes": gave_up + result.notes,
     }
-    return json.dumps(document, indent=2, allow_nan=False)
 
 
 def _finding(finding: Finding, number: int) -> dict[str, Any]:
@@ -29,8 +32,8 @@ def _finding(finding: Finding, number: int) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "values": finding.values,
-        "change": _finite(finding.change),
-        "gradient_error": _finite(finding._gradient_error),
+        "change": finite(finding.change),
+        "gradient_error": finite(finding._gradient_error),
         "count": finding.count,
         "first_backward": finding._first_backward or None,
         "named": finding.named,
@@ -43,7 +46,7 @@ def _finding(finding: Finding, number: int) -> dict[str, Any]:
     }
 
 
-def _finite(number: float | None) -> float | None:
+def finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 

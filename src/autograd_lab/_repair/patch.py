@@ -36,19 +36,17 @@ class Originals:
                     self._sources[path] = Source.from_bytes(path, self._data[path])
         return self._sources[path]
 
-    def diff(self, edited: Mapping[str, bytes], context: int = 3) -> str:
+    def diff(self, edited: Mapping[str, bytes]) -> str:
         """Give a patch for `git apply`. A byte that is not UTF-8 is escaped as a surrogate."""
-        lines = (
-            line for path in sorted(edited) for line in self._diff(path, edited[path], context)
-        )
+        lines = (line for path in sorted(edited) for line in self._diff(path, edited[path]))
         return b"".join(lines).decode(errors="surrogateescape")
 
-    def _diff(self, path: str, new: bytes, context: int) -> Iterator[bytes]:
+    def _diff(self, path: str, new: bytes) -> Iterator[bytes]:
         name = os.fsencode(self.name(path))
         name += b"\t" * (b" " in name)
         old_lines, new_lines = (_git_lines(each) for each in (self._data[path], new))
         for line in difflib.diff_bytes(
-            difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name, n=context
+            difflib.unified_diff, old_lines, new_lines, b"a/" + name, b"b/" + name
         ):
             yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 

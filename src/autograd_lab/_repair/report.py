@@ -1,12 +1,12 @@
 """What `fix` prints, and its JSON."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 
 from autograd_lab._check.rerun.records import Run
 from autograd_lab._edits.display import hunks
 from autograd_lab._records import Finding
+from autograd_lab._render.json_report import finite
 from autograd_lab._render.text import wrap
 from autograd_lab._render.words import percent, saver
 from autograd_lab._repair.options import Option, Outcome
@@ -21,7 +21,7 @@ def to_json(outcome: Outcome, originals: Originals) -> str:
         {
             "label": option.label,
             "proved": option.proved,
-            "difference": _finite(option.difference),
+            "difference": finite(option.difference),
             "diff": originals.diff(option.files),
             "meaning": option.meaning,
             "status": _status(option, outcome.run),
@@ -33,7 +33,7 @@ def to_json(outcome: Outcome, originals: Originals) -> str:
         "format": _FORMAT,
         "options": options,
         "faults": _headlines(outcome.run.findings),
-        "silent_errors": None if errors is None else {k: _finite(v) for k, v in errors.items()},
+        "silent_errors": None if errors is None else {k: finite(v) for k, v in errors.items()},
         "backwards": outcome.run.count,
         "notes": _notes(outcome),
     }
@@ -178,7 +178,3 @@ def _show(files: Mapping[str, bytes], originals: Originals) -> str:
             for line, each in hunks(source.text, files[path].decode(source.encoding), context=1):
                 rows += [f"{originals.name(path)}:{line}", *each]
     return "\n".join(f"  {row}".rstrip() for row in rows)
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None

@@ -7,11 +7,11 @@ from typing import Any
 
 import executing
 
+from autograd_lab._edits.syntax import ALIAS_ATTRIBUTES, dotted
 from autograd_lab._records import SourceLocation
 from autograd_lab._support.display import file_label
 
 _LIBRARIES = {"torch", "F", "nn", "init", "dist"}
-_ALIASES = {"data", "T", "mT", "H", "real", "imag"}
 
 
 def locate(running: FrameType | TracebackType) -> SourceLocation:
@@ -60,7 +60,7 @@ def _span(node: Any, line: SourceLocation) -> tuple[int, int] | None:
     end = node.end_col_offset if node.end_lineno == line.line else len(text)
     # In `a.norm().backward()`, point at the last call alone.
     func: Any = node.func if isinstance(node, ast.Call) else None
-    is_chained = isinstance(func, ast.Attribute) and not _dotted(func)
+    is_chained = isinstance(func, ast.Attribute) and not dotted(func)
     if is_chained and func.end_lineno == line.line and not func.attr.endswith("_"):
         start = func.end_col_offset - len(func.attr.encode())
     left, right = (len(text[:n].decode(errors="ignore")) for n in (start, end))
@@ -73,21 +73,14 @@ def _operands(node: ast.AST) -> tuple[str, ...]:
         case ast.BinOp(left=left, right=right) | ast.AugAssign(target=left, value=right):
             parts = [left, right]
         case ast.Call(func=ast.Attribute(value=owner) as func, args=args):
-            parts = args if _dotted(func).split(".")[0] in _LIBRARIES else [owner, *args]
+            parts = args if dotted(func).split(".")[0] in _LIBRARIES else [owner, *args]
         case _:
             parts = []
     return tuple(map(_variable, parts))
 
 
 def _variable(node: ast.AST) -> str:
-    return _dotted(node).removeprefix("self.")
-
-
-def _dotted(node: ast.AST) -> str:
-    if isinstance(node, ast.Attribute):
-        owner = _dotted(node.value)
-        return owner and f"{owner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+    return dotted(node).removeprefix("self.")
 
 
 def _subject(node: ast.AST | None) -> str:
@@ -95,11 +88,11 @@ def _subject(node: ast.AST | None) -> str:
     match node:
         case ast.AugAssign(target=inner) | ast.Subscript(value=inner):
             return _subject(inner)
-        case ast.Attribute(value=inner, attr=attr) if attr in _ALIASES:
+        case ast.Attribute(value=inner, attr=attr) if attr in ALIAS_ATTRIBUTES:
             return _subject(inner)
         case ast.Call(func=func, args=args, keywords=keywords):
             outs = [keyword.value for keyword in keywords if keyword.arg == "out"]
-            if outs or _dotted(func).split(".")[0] in _LIBRARIES:
+            if outs or dotted(func).split(".")[0] in _LIBRARIES:
                 return _subject(next(iter(outs + args), None))
             return _subject(func.value) if isinstance(func, ast.Attribute) else ""
         case ast.Name() | ast.Attribute():

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from autograd_lab._capture.torch_api.tensors import region_of
 from autograd_lab._check.devices import float64_device, has_float64
 from autograd_lab._check.verdict.casts import widest
 from autograd_lab._check.verdict.reach import Found, Reach
@@ -92,7 +93,7 @@ class Copier:
     ) -> None:
         """Copy the part of a storage that some tensors view, and view the copy as they do."""
         start = min(int(each.tensor.storage_offset()) for each in group)
-        length = max(_end(each.tensor) for each in group) - start
+        length = max(region_of(each.tensor).end for each in group) - start
         flat = _converted(group[0].tensor.detach().as_strided([length], [1], start), wide)
 
         def view(base: Tensor, like: Tensor) -> Tensor:
@@ -138,11 +139,6 @@ def _storage(tensor: Tensor) -> Any:
     if plain and tensor.layout == torch.strided and tensor.numel() and not tensor.is_complex():
         return tensor.untyped_storage().data_ptr(), tensor.device, tensor.dtype
     return id(tensor)
-
-
-def _end(tensor: Tensor) -> int:
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return int(tensor.storage_offset()) + 1 + sum((size - 1) * step for size, step in steps)
 
 
 def _converted(tensor: Tensor, wide: bool) -> Tensor:

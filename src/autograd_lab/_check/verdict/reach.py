@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from autograd_lab._capture.location.frames import is_users
+from autograd_lab._capture.location.frames import is_users, origin_of
 
 _GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 _CONTAINERS = (Mapping, list, tuple, deque)
@@ -142,7 +142,7 @@ def _children(value: Any) -> list[tuple[str, Any]] | None:
         return None
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None) or ""
     known = SimpleNamespace | torch.optim.Optimizer | torch.distributions.Distribution
-    if isinstance(value, known) or is_users(compile("", file, "exec")):
+    if isinstance(value, known) or origin_of(file) == "user":
         return [(f".{name}", each) for name, each in vars(value).items()]
     return None
 

@@ -11,7 +11,7 @@ from autograd_lab._entry.cli.processes.folder import RunFolder
 from autograd_lab._entry.cli.processes.record import Record, as_published
 from autograd_lab._entry.cli.processes.supervisor import running
 from autograd_lab._records import Finding, TraceResult
-from autograd_lab._render.json_report import to_json
+from autograd_lab._render.json_report import to_document
 from autograd_lab._render.markup import plural
 
 _NO_TORCH = "the program did not import torch."
@@ -54,12 +54,11 @@ class RunReport:
 
     def to_json(self, complete: bool) -> str:
         rank = self._settings.rank
-        text = to_json(self.result, complete=complete, rank=rank.number if rank else None)
-        document = json.loads(text)
+        document = to_document(self.result, complete=complete, rank=rank.number if rank else None)
         for entry, finding in zip(document["findings"], self.result.findings, strict=True):
             ranks = {record.rank for record in self._finders[identity(finding)]}
             entry["ranks"] = sorted(each for each in ranks if each is not None)
-        return json.dumps(document, indent=2) + "\n"
+        return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
     def to_page(self) -> str:
         from autograd_lab._render.page import page
